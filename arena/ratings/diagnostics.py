@@ -18,6 +18,7 @@ from .standard_errors import Covariance
 _WORST_PAIRS, _MOST_UPSETS = 3, 30  # to name, and to examine
 _FALSE_REVERSALS = 0.05
 _WIDESPREAD = 0.02  # of the pairs that met
+_SWAP_SEATS = "play some pairs from both seats"
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,13 @@ class Caveat:
         return f"{self.problem}; {self.advice}." if self.advice else f"{self.problem}."
 
 
+ONE_SEAT = Caveat(
+    "seats",
+    "No pair swapped seats, so the scores include any advantage in moving first",
+    _SWAP_SEATS,
+)
+
+
 class RatingWarning(UserWarning):
     """A reason not to take some of the ratings at face value."""
 
@@ -61,40 +69,43 @@ def estimate_seat_shifts(pairs: Pairs, solution: solver.Solution) -> np.ndarray:
 
 
 def _find_reversals(
-    pairs: Pairs, parameters: np.ndarray, covariance: Covariance
-) -> Iterator[tuple[int, int, float, float]]:
+    pairs: Pairs, parameters: np.ndarray, covariance: Covariance, leads: np.ndarray
+) -> Iterator[tuple[int, int, str, str]]:
     """Yields those who clearly beat a player that is clearly rated above them, the worst first.
 
-    Each comes as the winner, the loser, the winner's share of the points, and the gap in eElo.
-    The games take a sign test, corrected for the number of pairs, and the gap is over two errors.
+    Each comes as the winner, the loser, what the winner scores, and the gap in their ratings.
+    The lead is judged by the number of pairs, and the gap is over two errors.
     Any large league has an odd upset, so they count only if they are widespread, or of the best.
     """
-    gaps, decided = parameters[pairs.low] - parameters[pairs.high], pairs.met - pairs.draws.sum(0)
-    lead = 2 * pairs.wins.sum(0) - decided
-    lead -= np.tanh(parameters[-1] / 2) * (pairs.games[0] - pairs.games[1])
-    surety = -np.sign(gaps) * lead / np.sqrt(np.maximum(decided, 1))
+    gaps = parameters[pairs.low] - parameters[pairs.high]
+    surety = -np.sign(gaps) * leads
     upsets = np.flatnonzero(surety > -special.ndtri(_FALSE_REVERSALS / len(gaps)))
     if len(upsets) < _WIDESPREAD * len(gaps):
         favourites = np.where(gaps > 0, pairs.low, pairs.high)
         upsets = upsets[favourites[upsets] == parameters[:-1].argmax()]
     for k in upsets[np.argsort(-(surety * np.abs(gaps))[upsets], kind="stable")][:_MOST_UPSETS]:
-        low, high, score = pairs.low[k], pairs.high[k], pairs.points[:, k].sum() / pairs.met[k]
-        if gaps[k] ** 2 > 4 * covariance.measure_gap_variance(low, high):
-            yield (low, high, score, -gaps[k]) if gaps[k] < 0 else (high, low, 1 - score, gaps[k])
+        winner, loser = (pairs.low[k], pairs.high[k])[:: 1 if gaps[k] < 0 else -1]
+        if gaps[k] ** 2 <= 4 * covariance.measure_gap_variance(winner, loser):
+            continue
+        if pairs.deals is None:
+            share = pairs.points[:, k].sum() / pairs.met[k]
+            yield winner, loser, f"{share if gaps[k] < 0 else 1 - share:.0%}", f"{abs(gaps[k]):.2f}"
+        else:
+            mean = pairs.average_returns(parameters[-1])[k]
+            yield winner, loser, f"{abs(mean):+.3g} a game", f"{abs(gaps[k]):.3g}"
 
 
 def diagnose_misfit(
-    pairs: Pairs, found: Misfit, parameters: np.ndarray, covariance: Covariance
+    pairs: Pairs, found: Misfit, parameters: np.ndarray, covariance: Covariance, leads: np.ndarray
 ) -> Iterator[Caveat]:
     """Yields a caveat if a clear misfit makes the ratings wrong about who beats whom.
 
     Any other misfit only widens the errors, which is enough.
     """
     names = list(pairs.players)
-    reversals = _find_reversals(pairs, parameters, covariance) if found.is_clear else ()
+    reversals = _find_reversals(pairs, parameters, covariance, leads) if found.is_clear else ()
     if worst := [
-        f"{names[winner]!r} scores {score:.0%} against "
-        f"{names[loser]!r}, which is rated {gap:.2f} higher"
+        f"{names[winner]!r} scores {score} against {names[loser]!r}, which is rated {gap} higher"
         for winner, loser, score, gap in itertools.islice(reversals, _WORST_PAIRS)
     ]:
         yield Caveat(
@@ -111,14 +122,15 @@ def list_caveats(
     bounds: Mapping[Hashable, str],
     cycles: Sequence[Sequence[Hashable]],
     repeats: int,
-    first_move: tuple[float, float] | None,
+    is_confounded: bool,
     repeating: Sequence[Hashable],
     lopsided: Sequence[Hashable],
 ) -> Iterator[Caveat]:
     """Yields a caveat for each thing that is wrong with a fit.
 
     `repeating` is the pairs with repeated games, and `lopsided` the players whose ratings uneven
-    seats may skew. The other arguments are the `Fit`'s fields.
+    seats may skew. `is_confounded` tells that the first mover's advantage was fitted, but is not
+    known. The other arguments are the `Fit`'s fields.
     """
     if len(groups) > 1:
         listed = "; ".join(abridge_names(group) for group in groups[:5])
@@ -139,6 +151,6 @@ def list_caveats(
         problem = "The seats are unbalanced, so any advantage in moving first skews the ratings of "
         problem += abridge_names(lopsided)
         yield Caveat("seats", problem, "fit it with first_move (--first-move)")
-    if first_move and first_move[1] ** 2 * solver.ADVANTAGE_PRECISION > 0.5:
+    if is_confounded:
         problem = "The first move cannot be told apart from the ratings, hence the wide errors"
-        yield Caveat("first_move", problem, "play some pairs from both seats")
+        yield Caveat("first_move", problem, _SWAP_SEATS)

@@ -7,6 +7,7 @@ import math
 import warnings
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ import pandas as pd
 from scipy import optimize, special
 
 from .._errors import ArenaError
-from . import diagnostics, graph, misfit, opponent_errors, solver, standard_errors
+from . import diagnostics, graph, misfit, opponent_errors, scores, solver, standard_errors
 from .results import FIXED, SEATLESS, NumberedResults, Pairs, Results
 
 ELO_PER_EELO = 400 / math.log(10)
@@ -33,6 +34,14 @@ class FitState:
     origin: int | None
     parameters: np.ndarray
     covariance: standard_errors.Covariance
+    # What stands for one eElo: with scores, half a game's standard deviation once deals are paired.
+    # So n games of even players, or of any with scores, give a gap an error of 2·scale / √n.
+    scale: float = 1.0
+    dispersion: np.ndarray | None = None  # with scores, each pair's variance over the league's
+
+    def estimate_pair_errors(self) -> np.ndarray:
+        """Returns the standard error of each pair's mean return, in a game with scores."""
+        return 2 * self.scale * np.sqrt(self.dispersion / self.pairs.met)
 
     def centre_values(self, values: np.ndarray) -> np.ndarray:
         """Counts values from the anchor, which is pinned at 0, or from each group's mean."""
@@ -64,14 +73,16 @@ class FitState:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit:
-    """Ratings in eElo, as `fit` returns them: a gap of d wins with probability 1 / (1 + e^-d).
+    """Ratings, as `fit` returns them: in eElo, or in a scored game's own units.
+
+    A gap of d eElo wins with probability 1 / (1 + e^-d). A gap of d in score returns d a game.
 
     Attributes:
-        table: A row for each player, best first, indexed by name. The columns are `eelo`, `stderr`
-            and `games`. The rating is NaN for a player that no games connect to the anchor.
+        table: A row for each player, best first, indexed by name. The columns are the `unit`,
+            `stderr` and `games`. The rating is NaN if no games connect the player to the anchor.
         anchor: The player at 0, or None if each group's ratings have mean 0.
-        first_move: The first mover's advantage in eElo and its standard error, or None if it was
-            not fitted.
+        first_move: The first mover's advantage and its standard error, or None if it was not
+            fitted. With scores it is fitted unasked, wherever the seats allow.
         bounds: The players whose perfect scores make their rating only a bound, each with
             `"lower"` or `"upper"`.
         groups: The sets of players that games connect, largest first. Ratings compare only within
@@ -82,6 +93,7 @@ class Fit:
         caveats: The same warnings as values, for a program to tell apart by their `kind`.
         misfit: The pairs' mean squared residual, over what chance alone would give. It is about 1
             where one scale fits, and NaN if the pairs that met form no ring to check that by.
+        unit: `"eelo"`, or `"score"` if the results have returns. It names the ratings' column.
     """
 
     table: pd.DataFrame
@@ -96,6 +108,7 @@ class Fit:
     _workings: FitState = field(repr=False)
     caveats: list[diagnostics.Caveat]
     misfit: float
+    unit: str = "eelo"
 
     def difference(self, a: Hashable, b: Hashable) -> tuple[float, float]:
         """Returns the gap between two players' ratings, with its error.
@@ -105,8 +118,8 @@ class Fit:
             b: Another player's name.
 
         Returns:
-            The rating of `a` less that of `b`, and its standard error, in eElo. Neither depends on
-            the anchor.
+            The rating of `a` less that of `b`, and its standard error. Neither depends on the
+            anchor.
 
         Raises:
             ArenaError: If either player is unknown, or no games connect the two.
@@ -142,7 +155,12 @@ class Fit:
 
         Returns:
             A row for each player, best first, with the columns `elo`, `stderr` and `games`.
+
+        Raises:
+            ArenaError: If the ratings are scores.
         """
+        if self.unit != "eelo":
+            raise ArenaError("These ratings are mean returns, which have no Elo; see fit.table.")
         elo, stderr = self.table.eelo * ELO_PER_EELO + offset, self.table.stderr * ELO_PER_EELO
         return pd.DataFrame({"elo": elo, "stderr": stderr, "games": self.table.games})
 
@@ -153,20 +171,27 @@ class Fit:
             A row for each `player` and `opponent` that met, so two for each pair. `games` counts
             both seats. `score` is the player's share of the points, `expected` the share that the
             ratings give, and `residual` their signed deviance, which reads as so many standard
-            deviations.
+            deviations. With scores, `score` and `expected` are the player's mean return a game.
         """
-        pairs, x = self._workings.pairs, self._workings.parameters
-        chances = special.expit(x[pairs.low] - x[pairs.high] + np.array([[1], [-1]]) * x[-1])
-        games, points, due = (a.sum(0) for a in (pairs.games, pairs.points, pairs.games * chances))
-        divergence = special.kl_div(points, due) + special.kl_div(abs(games - points), games - due)
-        residual = np.sign(points - due) * np.sqrt(np.maximum(2 * divergence, 0))
+        state = self._workings
+        pairs, x, games = state.pairs, state.parameters, state.pairs.met
+        margins = x[pairs.low] - x[pairs.high] + np.array([[1], [-1]]) * x[-1]
+        if pairs.deals is None:
+            points, due = pairs.points.sum(0), (pairs.games * special.expit(margins)).sum(0)
+            deviance = special.kl_div(points, due) + special.kl_div(
+                abs(games - points), games - due
+            )
+            residual, both = np.sign(points - due) * np.sqrt(np.maximum(2 * deviance, 0)), 1
+        else:
+            points, due = pairs.returns.sum(0), (pairs.games * margins).sum(0)
+            residual, both = (points - due) / games / state.estimate_pair_errors(), 0
         return pd.DataFrame(
             {
                 "player": pairs.players[np.r_[pairs.low, pairs.high]],
                 "opponent": pairs.players[np.r_[pairs.high, pairs.low]],
                 "games": _round_if_whole(np.tile(self._workings.played.met, 2)),
-                "score": np.r_[points / games, 1 - points / games],
-                "expected": np.r_[due / games, 1 - due / games],
+                "score": np.r_[points / games, both - points / games],
+                "expected": np.r_[due / games, both - due / games],
                 "residual": np.r_[residual, -residual],
             }
         )
@@ -176,12 +201,13 @@ class Fit:
 
         Each player is judged against the mixture of players that no one beats, so adding copies of
         a player changes nothing. A pair's log-odds is its score's, with one more game as the
-        ratings expect, so a pair that never met has the gap in its ratings.
+        ratings expect, so a pair that never met has the gap in its ratings. With scores, mean
+        returns take the place of log-odds.
 
         Returns:
             A row for each player of the anchor's group, or else of the largest, best first.
             `weight` is its share of that mixture. `average` is its mean log-odds against the
-            mixture, in eElo: 0 for the mixture's members, and below 0 for the rest.
+            mixture: 0 for the mixture's members, and below 0 for the rest.
 
         Raises:
             ArenaError: If the group has over 2,000 players.
@@ -195,16 +221,21 @@ class Fit:
         place = np.full(len(x), -1)
         place[members] = np.arange(len(members))
         inside, gaps = place[pairs.low] >= 0, x[pairs.low] - x[pairs.high]
-        points = pairs.points.sum(0)
-        lost = np.maximum(pairs.met - points, 0)
-        odds = np.log((points + special.expit(gaps)) / (lost + special.expit(-gaps)))[inside]
+        if pairs.deals is None:
+            points = pairs.points.sum(0)
+            lost = np.maximum(pairs.met - points, 0)
+            odds = np.log((points + special.expit(gaps)) / (lost + special.expit(-gaps)))[inside]
+        else:
+            means = pairs.average_returns(state.parameters[-1])
+            odds = ((means * pairs.met + gaps) / (pairs.met + 1))[inside]
         low, high = place[pairs.low[inside]], place[pairs.high[inside]]
         payoffs = x[members, None] - x[members]
         payoffs[low, high], payoffs[high, low] = odds, -odds
-        weights = _find_equilibrium(payoffs)
+        size = 1 if pairs.deals is None else np.abs(payoffs).max() or 1
+        weights = _find_equilibrium(payoffs := payoffs / size)
         columns = {"weight": weights, "average": payoffs @ weights}
-        table = pd.DataFrame(columns, pairs.players[members])
-        return table.round(4).add(0.0).sort_values(["average", "weight"], ascending=False)
+        table = pd.DataFrame(columns, pairs.players[members]).round(4) * [1, size]
+        return table.add(0.0).sort_values(["average", "weight"], ascending=False)
 
     def __repr__(self) -> str:
         return repr(self.table)
@@ -213,12 +244,14 @@ class Fit:
         table = self.table.assign(bound=[self.bounds.get(p, "") for p in self.table.index])
         zero = "their mean" if self.anchor is None else repr(self.anchor)
         notes = [f"Ratings count from {zero}.", *self.warnings]
+        digits = 2 if self.unit == "eelo" else count_decimals(self.table.stderr)
+        show = f"{{:z.{digits}f}}".format
         if self.first_move:
-            notes.insert(1, "Moving first is worth {:.2f} ± {:.2f}.".format(*self.first_move))
+            notes.insert(1, "Moving first is worth {} ± {}.".format(*map(show, self.first_move)))
         shown = table if self.bounds else self.table
         return (
             '<div class="tex2jax_ignore mathjax_ignore">'
-            + shown.to_html(max_rows=60, float_format="{:z.2f}".format)
+            + shown.to_html(max_rows=60, float_format=show)
             + "".join(f"<p>{html.escape(note)}</p>" for note in notes)
             + "</div>"
         )
@@ -248,8 +281,82 @@ def _find_equilibrium(payoffs: np.ndarray) -> np.ndarray:
     return mixture
 
 
+def count_decimals(errors: Any) -> int:
+    """Returns the decimals to show scores with: two digits of the least of their `errors`."""
+    least = min((error for error in np.ravel(errors) if 0 < error < np.inf), default=0.1)
+    return int(np.clip(1 - math.floor(math.log10(least)), 0, 12))
+
+
 def _round_if_whole(counts: np.ndarray) -> np.ndarray:
     return counts.astype(np.int64) if (counts == counts.round()).all() else counts
+
+
+def _fit_wins(
+    state: partial[FitState],
+    pairs: Pairs,
+    found: graph.Structure,
+    pinned: np.ndarray,
+    first_move: bool | None,
+    is_snapshot: np.ndarray | None,
+) -> tuple[FitState, misfit.Misfit, np.ndarray]:
+    """Returns the fit in eElo, its misfit, and how far an eElo for moving first would move each.
+
+    `first_move` is None if the seats are known, but their advantage is not asked for.
+    """
+    n, extra = len(pairs.players), graph.share_virtual_draws(pairs, found)
+
+    def solve(first_move: bool) -> tuple[solver.Solution, Any, misfit.Misfit]:
+        solution = solver.solve(pairs, extra, pinned, first_move=first_move)
+        rank = n - len(pinned) + first_move
+        scales = standard_errors.estimate_dispersions(pairs, solution, extra > 0, rank)
+        return solution, scales, misfit.measure_misfit(pairs, solution, scales[0], extra > 0)
+
+    solution, scales, fault = solve(bool(first_move))
+    covariance = standard_errors.build_covariance(pairs, solution, *scales)
+    if n <= opponent_errors.DENSE_PLAYERS and (
+        is_snapshot is not None
+        or fault.matchup_variance
+        or opponent_errors.is_bent(pairs, solution)
+    ):
+        added = opponent_errors.compare_with_round_robin(
+            pairs, solution, fault.player_variances, found.group, pinned, is_snapshot
+        )
+        covariance = replace(covariance, extra=np.pad(added, (0, 1)))
+    elif fault.matchup_variance:
+        widened = scales[0] + fault.matchup_variance * solution.information.sum(0)
+        covariance = standard_errors.build_covariance(pairs, solution, widened, scales[1])
+    if fault.is_clear and first_move is None:
+        # One scale does fit, if the first move's advantage is all that the ratings leave out.
+        rest = solve(first_move=True)[2]
+        fault = fault if rest.is_clear else rest
+    shifts = (
+        diagnostics.estimate_seat_shifts(pairs, solution) if first_move is None else np.zeros(n)
+    )
+    return state(solution.parameters, covariance), fault, shifts
+
+
+def _fit_scores(
+    state: partial[FitState],
+    pairs: Pairs,
+    group: np.ndarray,
+    pinned: np.ndarray,
+    first_move: bool | None,
+) -> tuple[FitState, misfit.Misfit, bool]:
+    """Returns the fit in the game's units, its misfit, and whether the seats confound it."""
+    solved = scores.solve(pairs, pinned, first_move)
+    solution, fault, scale = solved.solution, solved.fault, solved.scale
+    half, extra = solved.covariance.half, None
+    if fault.matchup_variance and len(pairs.players) <= opponent_errors.DENSE_PLAYERS:
+        added = opponent_errors.compare_with_round_robin(
+            pairs, solution, fault.player_variances, group, pinned, None
+        )
+        extra = np.pad(added * scale**2, (0, 1))
+    elif fault.matchup_variance:
+        matchups = fault.matchup_variance * solution.information * pairs.met / 4
+        half = half + solver.build_curvature(pairs, matchups)
+    covariance = standard_errors.Covariance(solution.inverse, half * scale**2, extra)
+    fitted = state(solution.parameters * scale, covariance, scale, solved.dispersion)
+    return fitted, fault, solved.is_confounded
 
 
 def fit_without_warnings(
@@ -275,65 +382,56 @@ def fit_without_warnings(
     pinned = np.unique(found.group, return_index=True)[1]
     if origin is not None:
         pinned[found.group[origin]] = origin
-    extra = graph.share_virtual_draws(pairs, found)
+    begun = partial(FitState, pairs, played, found.group, origin)
+    seats = True if first_move else False if seatless else None
+    if pairs.deals is None:
+        fixed = pairs.players.isin(attrs.get(FIXED, ()))
+        is_snapshot = ~fixed if 0 < fixed.sum() < n else None
+        state, fault, shifts = _fit_wins(begun, pairs, found, pinned, seats, is_snapshot)
+        x, unit, is_confounded = state.parameters, "eelo", False
+        leads = graph.measure_leads(pairs, x[n])
+        as_played = leads if played is pairs else graph.measure_leads(played, x[n])
+    else:
+        state, fault, is_confounded = _fit_scores(begun, pairs, found.group, pinned, seats)
+        x, unit, shifts = state.parameters, "score", np.zeros(n)
+        leads = as_played = pairs.average_returns(x[n]) / state.estimate_pair_errors()
+        first_move = first_move or not (seatless or is_confounded)
 
-    def solve(first_move: bool) -> tuple[solver.Solution, Any, misfit.Misfit]:
-        solution = solver.solve(pairs, extra, pinned, first_move=first_move)
-        rank = n - len(pinned) + first_move
-        scales = standard_errors.estimate_dispersions(pairs, solution, extra > 0, rank)
-        return solution, scales, misfit.measure_misfit(pairs, solution, scales[0], extra > 0)
-
-    solution, scales, fault = solve(first_move)
-    x = solution.parameters
-    covariance = standard_errors.build_covariance(pairs, solution, *scales)
-    fixed = pairs.players.isin(attrs.get(FIXED, ()))
-    is_snapshot = ~fixed if 0 < fixed.sum() < n else None
-    if n <= opponent_errors.DENSE_PLAYERS and (
-        is_snapshot is not None
-        or fault.matchup_variance
-        or opponent_errors.is_bent(pairs, solution)
-    ):
-        added = opponent_errors.compare_with_round_robin(
-            pairs, solution, fault.player_variances, found.group, pinned, is_snapshot
-        )
-        covariance = replace(covariance, extra=np.pad(added, (0, 1)))
-    elif fault.matchup_variance:
-        widened = scales[0] + fault.matchup_variance * solution.information.sum(0)
-        covariance = standard_errors.build_covariance(pairs, solution, widened, scales[1])
-    if fault.is_clear and not (first_move or seatless):
-        # One scale does fit, if the first move's advantage is all that the ratings leave out.
-        rest = solve(first_move=True)[2]
-        fault = fault if rest.is_clear else rest
-    state = FitState(pairs, played, found.group, origin, x, covariance)
-
-    eelo, errors = state.centre_values(x[:-1]), np.sqrt(state.compute_variances())
+    values, errors = state.centre_values(x[:-1]), np.sqrt(state.compute_variances())
     met = played.met
     games, stderr = played.by_player(met, met), errors[:-1]
-    eelo[games == 0] = stderr[games == 0] = np.nan
-    columns = {"eelo": eelo, "stderr": stderr, "games": _round_if_whole(games)}
+    values[games == 0] = stderr[games == 0] = np.nan
+    columns = {unit: values, "stderr": stderr, "games": _round_if_whole(games)}
     table = pd.DataFrame(columns, pairs.players)
     groups: list[list[Hashable]] = [[] for _ in pinned]
     for name, group in zip(names, found.group, strict=True):
         groups[group].append(name)
     repeats = met - pairs.met
-    shifts = np.zeros(n)
-    if not (first_move or seatless):
-        shifts = np.abs(state.centre_values(diagnostics.estimate_seat_shifts(pairs, solution)))
+    shifts = np.abs(state.centre_values(shifts))
     # An advantage of half an eElo is common. It would move these ratings by over a standard error.
     skewed = np.flatnonzero(shifts > np.clip(2 * stderr, 1e-9, 0.45))
     lopsided = [names[i] for i in skewed[np.argsort(-shifts[skewed], kind="stable")]]
     repeating = [(names[pairs.low[k]], names[pairs.high[k]]) for k in np.flatnonzero(repeats > 0.5)]
     findings: dict[str, Any] = {
-        "first_move": (float(x[n]), float(errors[n])) if first_move else None,
         "bounds": {names[i]: side for i, side in graph.find_bounds(found, x[:-1], origin).items()},
         "groups": sorted(groups, key=len, reverse=True),
-        "cycles": [[names[i] for i in ring] for ring in graph.find_cycles(played, x[:-1], x[n])],
+        "cycles": [
+            [names[i] for i in ring] for ring in graph.find_cycles(played, x[:-1], as_played)
+        ],
         "repeats": round(repeats.sum()),
     }
-    caveats = list(diagnostics.list_caveats(**findings, repeating=repeating, lopsided=lopsided))
-    caveats += diagnostics.diagnose_misfit(pairs, fault, x, covariance)
+    if unit == "eelo":
+        is_confounded = errors[n] ** 2 * solver.ADVANTAGE_PRECISION > 0.5
+    doubts: dict[str, Any] = {"repeating": repeating, "lopsided": lopsided}
+    caveats = list(
+        diagnostics.list_caveats(**findings, **doubts, is_confounded=first_move and is_confounded)
+    )
+    caveats += [diagnostics.ONE_SEAT] if is_confounded and not first_move else []
+    caveats += diagnostics.diagnose_misfit(pairs, fault, x, state.covariance, leads)
     return Fit(
-        table=table.sort_values("eelo", ascending=False, kind="stable"),
+        table=table.sort_values(unit, ascending=False, kind="stable"),
+        first_move=(float(x[n]), float(errors[n])) if first_move else None,
+        unit=unit,
         anchor=anchor,
         **findings,
         warnings=list(map(str, caveats)),
@@ -347,8 +445,8 @@ def fit_without_warnings(
 def fit(results: Results, anchor: Hashable | None = None, first_move: bool = False) -> Fit:
     """Rates players from their results, by maximum likelihood for the Bradley-Terry model.
 
-    A draw is half a win. Each reason to doubt the ratings brings a `RatingWarning`.
-    docs/ratings.md gives the method.
+    A draw is half a win. Results with returns are rated by least squares instead, in the game's own
+    units. Each reason to doubt the ratings brings a `RatingWarning`. docs/ratings.md has more.
 
     Where one scale does not fit, the errors of results that are not from a store widen only if
     chance would give the misfit under 10% of the time, or the bend in the curve of score against
@@ -360,7 +458,8 @@ def fit(results: Results, anchor: Hashable | None = None, first_move: bool = Fal
         results: A list of `arena.Result`, or a table such as `read` returns. That has the columns
             `player1` (who moves first), `player2`, `wins1` and `wins2`. It may also have `draws`;
             `opening`, where a pair's games that share a value are one sample; and `game`, where
-            rows that share a value are one game, repeated.
+            rows that share a value are one game, repeated. A table of scores has a row for each
+            game, with the first mover's return in `return1`, and needs no wins.
         anchor: The player whose rating is 0. With None, the ratings have mean 0.
         first_move: Whether to fit an advantage for moving first too.
 
@@ -368,9 +467,9 @@ def fit(results: Results, anchor: Hashable | None = None, first_move: bool = Fal
         The ratings, their standard errors, and any reasons to doubt them.
 
     Raises:
-        ArenaError: If `results` lacks a column, has a bad count, holds no games or has over 30,000
-            players; if the anchor is not among them; or if `first_move` is asked of results that
-            do not say who moved first.
+        ArenaError: If `results` lacks a column, has a bad number, holds no games or has over
+            30,000 players; if the anchor is not among them; or if `first_move` is asked of results
+            that do not say who moved first.
 
     Example:
         ```python

@@ -34,6 +34,8 @@ def find_structure(pairs: Pairs) -> Structure:
     """Finds the groups and tiers: the weak and strong components of who took points from whom."""
     # Counts that were divided among repeats are off by rounding.
     share = pairs.points.sum(0) / pairs.met
+    if pairs.deals is not None:  # any returns give finite scores
+        share = np.full(len(share), 0.5)
     # In a big round robin, a sample of the pairs is enough to show that all are in one tier.
     for stride in (1 + len(share) // (64 * len(pairs.players)), 1):
         some = np.arange(0, len(share), stride)
@@ -84,25 +86,30 @@ def find_bounds(found: Structure, eelo: np.ndarray, anchor: int | None) -> dict[
     return flagged
 
 
-def find_cycles(pairs: Pairs, eelo: np.ndarray, advantage: float) -> list[list[int]]:
-    """Returns rings of players who each beat the next beyond doubt, none sharing a player.
-
-    "Beyond doubt" is a sign test on the pair's games, corrected for the number of pairs.
-    """
+def measure_leads(pairs: Pairs, advantage: float) -> np.ndarray:
+    """Returns `low`'s lead in each pair, in the standard deviations of a sign test."""
     total = pairs.met - pairs.draws[0] - pairs.draws[1]
     lead = 2 * (pairs.wins[0] + pairs.wins[1]) - total
     if advantage:
         lead -= np.tanh(advantage / 2) * (pairs.games[0] - pairs.games[1])
-    clear = lead**2 > special.ndtri(_FALSE_ALARMS / len(lead)) ** 2 * np.maximum(total, 1)
+    return lead / np.sqrt(np.maximum(total, 1))
+
+
+def find_cycles(pairs: Pairs, x: np.ndarray, lead: np.ndarray) -> list[list[int]]:
+    """Returns rings of players who each beat the next beyond doubt, none sharing a player.
+
+    `x` is the ratings. `lead` is in standard deviations, and is judged by the number of pairs.
+    """
+    clear = np.abs(lead) > -special.ndtri(_FALSE_ALARMS / len(lead))
     # Every ring has a win that the ratings do not explain.
-    upsets = np.flatnonzero(clear & (lead * (eelo.take(pairs.low) - eelo.take(pairs.high)) <= 0))
+    upsets = np.flatnonzero(clear & (lead * (x.take(pairs.low) - x.take(pairs.high)) <= 0))
     if not len(upsets):
         return []
     graph = _build_graph(pairs, clear & (lead > 0), clear & (lead < 0))
     knot = csgraph.connected_components(graph, connection="strong")[1]
     upsets = upsets[knot[pairs.low[upsets]] == knot[pairs.high[upsets]]]
     rings: list[list[int]] = []
-    for k in upsets[np.argsort(-(lead[upsets] ** 2) / total[upsets])][: 10 * _MOST_CYCLES]:
+    for k in upsets[np.argsort(-np.abs(lead[upsets]))][: 10 * _MOST_CYCLES]:
         winner, loser = (pairs.low[k], pairs.high[k])[:: 1 if lead[k] > 0 else -1]
         before, ring = csgraph.breadth_first_order(graph, loser)[1], [int(winner)]
         while ring[0] != loser:

@@ -41,11 +41,15 @@ def measure_misfit(
     information, inverse = solution.information[:, some].sum(0), solution.inverse
     surprise = (pairs.points[:, some] - pairs.games[:, some] * solution.chances[:, some]).sum(0)
     squares = np.square(surprise) / np.maximum(information, 1e-300)
-    # A pair with an extreme score also has little scatter, which must not count against it twice.
-    dispersion = np.maximum(dispersion, dispersion @ information / max(information.sum(), 1e-300))
     own, n = inverse.diagonal(), len(pairs.players)
     doubt = own.take(low) + own.take(high) - 2 * inverse[low, high]
     free = np.maximum(1 - information * doubt, 0)  # the share that the fit has not absorbed
+    usual = dispersion @ information / max(information.sum(), 1e-300)
+    if pairs.deals is None:
+        # A pair with an extreme score has little scatter too, and that must not count twice.
+        dispersion = np.maximum(dispersion, usual)
+    else:  # what the fit has absorbed is the other pairs' noise
+        dispersion = free * dispersion + (1 - free) * usual
     # One upset in a lopsided pair is a huge residual, so such pairs count for less.
     weight = np.where(bounded, 0, information / (information + 0.5))
     if (freedom := float(weight @ free)) < 0.25:

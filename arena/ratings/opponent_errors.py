@@ -105,7 +105,8 @@ def compare_with_round_robin(
     n = len(pairs.players)
     x, shares, groups, kinds = _gather_entrants(pairs, solution.parameters[:-1], group, is_snapshot)
     everyone = np.arange(len(x))
-    chances = special.expit(gaps := x[:, None] - x)
+    # A game with scores tells as much at any gap, and its scale has no curve to bend.
+    chances = special.expit(gaps := (x[:, None] - x) * (pairs.deals is None))
     even = np.maximum(chances * chances.T * np.outer(shares, shares), 1e-12)
     even *= (groups[:, None] == groups) & (everyone[:, None] != everyone)
     curvature = _build_laplacian(even)
@@ -114,11 +115,13 @@ def compare_with_round_robin(
     theirs = linalg.inv(curvature, overwrite_a=True, check_finite=False)[:n]
     theirs[pinned, pinned] = 0
 
-    bends, covariance, shifts = _estimate_bends(pairs, solution, is_snapshot)
-    bends /= max(np.linalg.norm(bends / _PRIORS[: len(bends)]) / _LARGEST_BENDS, 1)
-    shapes = _list_bends(gaps, kinds, everyone[:, None], everyone)
-    shifts -= np.array([theirs @ (even * shape).sum(1) for shape in shapes])
-    apart = _BEND_SHARE * shifts.T @ (np.outer(bends, bends) + covariance) @ shifts
+    apart = np.zeros((n, n))
+    if pairs.deals is None:
+        bends, covariance, shifts = _estimate_bends(pairs, solution, is_snapshot)
+        bends /= max(np.linalg.norm(bends / _PRIORS[: len(bends)]) / _LARGEST_BENDS, 1)
+        shapes = _list_bends(gaps, kinds, everyone[:, None], everyone)
+        shifts -= np.array([theirs @ (even * shape).sum(1) for shape in shapes])
+        apart = _BEND_SHARE * shifts.T @ (np.outer(bends, bends) + covariance) @ shifts
     if matchups.any():  # those with imagined snapshots are too many to matter
         ours, inverse = np.zeros((n, n)), solution.inverse[:-1, :-1]
         ours[pairs.low, pairs.high] = ours[pairs.high, pairs.low] = solution.information.sum(0)

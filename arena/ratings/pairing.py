@@ -13,7 +13,7 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 from scipy import linalg, special
 
-from . import misfit, solver
+from . import graph, misfit, scores, solver
 from .results import NumberedResults, Pairs, Results
 
 # A band's standard deviation in eElo, at these levels of the usual player's information. Real
@@ -114,6 +114,9 @@ def _place_players(pairs: Pairs, joined: np.ndarray) -> np.ndarray:
 class Planner:
     """Plans more games among `names`. Its tables of games are symmetric, and count one seat's.
 
+    Its errors and information are of eElo. With scores, they are of multiples of the fit's `scale`,
+    which is half a game's standard deviation, and every opponent is as near as any other.
+
     Args:
         names: The players, with each run's snapshots together and in order.
         results: The games so far, which may have other players too.
@@ -135,7 +138,9 @@ class Planner:
         self._pairs = pairs
         size, runs = len(pairs.players), [0] * n if runs is None else runs
         joined = [a is not None and a == b for a, b in zip(runs, runs[1:], strict=False)]
-        self._places = x = _place_players(pairs, np.pad(np.array(joined, bool), (0, size - n)))
+        self._places = x = np.zeros(size)  # with scores, a game tells as much at any gap
+        if pairs.deals is None:
+            self._places = x = _place_players(pairs, np.pad(np.array(joined, bool), (0, size - n)))
         chances = special.expit(x[:, None] - x)
         self._worth = chances * (1 - chances)
         self._games, spent = np.zeros((size, size)), np.eye(size, dtype=bool)
@@ -157,8 +162,12 @@ class Planner:
     def _matchups(self) -> float:
         """The variance of pairs' own matchups, where one scale clearly does not fit."""
         pairs = self._pairs
-        solution = solver.solve(pairs, pairs.low * 0, np.empty(0, int), precision=10 * _RIDGE)
-        fault = misfit.measure_misfit(pairs, solution, pairs.met * 0 + 1, pairs.met < 0)
+        if pairs.deals is not None and len(pairs.low):
+            pinned = np.unique(graph.find_structure(pairs).group, return_index=True)[1]
+            fault = scores.solve(pairs, pinned, None).fault
+        else:
+            solution = solver.solve(pairs, pairs.low * 0, np.empty(0, int), precision=10 * _RIDGE)
+            fault = misfit.measure_misfit(pairs, solution, pairs.met * 0 + 1, pairs.met < 0)
         return fault.matchup_variance * fault.is_clear
 
     def _discount_games(self, games: np.ndarray) -> np.ndarray:

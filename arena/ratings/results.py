@@ -31,6 +31,15 @@ class Openings:
 
 
 @dataclass(frozen=True)
+class Deals:
+    """The samples of a game with scores: each pair's deals, and its games that name no deal."""
+
+    pair: np.ndarray
+    games: np.ndarray  # (2, entries), by seat as in `Pairs`
+    returns: np.ndarray  # the sum of `low`'s
+
+
+@dataclass(frozen=True)
 class Pairs:
     """One entry for each two players that have met. Players are positions in `players`.
 
@@ -44,6 +53,14 @@ class Pairs:
     wins: np.ndarray  # `low`'s, in both rows
     draws: np.ndarray
     openings: Openings | None = None
+    deals: Deals | None = None  # in place of openings, if the game has scores
+
+    @cached_property
+    def returns(self) -> np.ndarray:
+        """The sum of `low`'s returns, by seat, in a game with scores."""
+        deals = self.deals
+        assert deals is not None
+        return np.stack([np.bincount(deals.pair, row, len(self.low)) for row in deals.returns])
 
     @cached_property
     def points(self) -> np.ndarray:
@@ -59,6 +76,10 @@ class Pairs:
     def starts(self) -> np.ndarray:
         """Where each player's pairs as `low` start. They are in the order of a CSR matrix."""
         return np.searchsorted(self.low, np.arange(len(self.players) + 1))
+
+    def average_returns(self, advantage: float) -> np.ndarray:
+        """Returns `low`'s mean return in each pair, less what uneven seats gave it."""
+        return (self.returns.sum(0) - advantage * (self.games[0] - self.games[1])) / self.met
 
     def by_player(self, as_low: np.ndarray, as_high: np.ndarray) -> np.ndarray:
         """Sums values by player. Each pair gives `as_low` to its `low`, and `as_high` to `high`."""
@@ -128,10 +149,21 @@ def tabulate_results(results: Results) -> pd.DataFrame:
                 "results must be a DataFrame, or a list of the evaluator's; "
                 "ratings.read makes one from a file."
             ) from None
+    if RETURN in results and not all(column in results for column in COLUMNS[2:4]):
+        x = _read_returns(results)
+        results = results.assign(wins1=1.0 * (x > 0), wins2=1.0 * (x < 0), draws=1.0 * (x == 0))
     if missing := [column for column in COLUMNS[:4] if column not in results]:
-        needed = ", ".join(COLUMNS[:4])
+        needed = f"{', '.join(COLUMNS[:4])}, or {RETURN} in place of the wins"
         raise ArenaError(f"results has no {', '.join(missing)}; it needs the columns {needed}.")
     return results
+
+
+def _read_returns(results: pd.DataFrame) -> np.ndarray:
+    returns = pd.to_numeric(results[RETURN], errors="coerce").to_numpy(float, na_value=np.nan)
+    for row in np.flatnonzero(~np.isfinite(returns))[:1]:
+        found = f"{RETURN} is {results[RETURN].iloc[row]} in row {results.index[row]}"
+        raise ArenaError(f"{found}; it must be a number, so rate games with no scores apart.")
+    return returns
 
 
 def _read_counts(results: pd.DataFrame, column: str) -> np.ndarray:
@@ -173,7 +205,7 @@ def _factorize_columns(*columns: pd.Series) -> tuple[np.ndarray, Any]:
     filled = [column for column in columns if len(column)] or columns[:1]
     if all(column.dtype == np.int64 for column in filled):
         numbers = np.concatenate(filled)
-        if numbers.min() >= 0 and (limit := numbers.max() + 1) <= len(numbers):
+        if numbers.min(initial=0) >= 0 and (limit := numbers.max(initial=0) + 1) <= len(numbers):
             codes, names = _rank_keys(numbers, limit)
             return codes, names.tolist()
     return pd.factorize(pd.concat(filled, ignore_index=True))
@@ -207,6 +239,10 @@ class NumberedResults:
 
         games = wins + losses
         games += draws
+        if is_scored := RETURN in results:
+            for row in results.index[games > 1][:1]:
+                raise ArenaError(f"Row {row} has several games; {RETURN} needs a row for each.")
+            returns, games = _read_returns(results), np.ones(len(games))
         useful = (first != second) & (games > 0)  # a game against oneself says nothing of ratings
         rows = slice(None) if useful.all() else useful
         first, second, n = first[rows], second[rows], len(names)
@@ -218,6 +254,7 @@ class NumberedResults:
         self._low = keys // max(n, 1)
         self._high = keys - self._low * n
         self._counts = [games[rows], np.where(self._seat, losses[rows], wins[rows]), draws[rows]]
+        self._returns = np.where(self._seat, -returns[rows], returns[rows]) if is_scored else None
         self._opening = _number_labels(results, "opening", rows)
         self._game = _number_labels(results, "game", rows)
 
@@ -232,10 +269,28 @@ class NumberedResults:
         cell += entry
         return [np.bincount(cell, c, 2 * size).reshape(2, -1) if c.any() else none for c in counts]
 
+    def _sum_by_deal(self, games: np.ndarray, returns: np.ndarray) -> Deals:
+        """Sums the rows by pair and deal. A row that names no deal is a sample of its own."""
+        entry, pair = np.arange(len(self)), self._pair
+        if self._opening is not None:
+            span = self._opening.max(initial=0) + 2
+            keys = self._pair * np.int64(span) + self._opening + 1
+            ranks, keys = _rank_keys(keys, len(self._low) * span)
+            # A deal that starts all of a pair's many games is their rules, and not a sample.
+            only = (np.bincount(pair := keys // span)[pair] == 1) & (np.bincount(ranks) > 2)
+            loose = (only | (keys % span == 0))[ranks]
+            entry = np.where(loose, len(keys) + loose.cumsum() - 1, ranks)
+            pair = np.append(pair, self._pair[loose])
+        sums = self._sum_by_entry(entry, len(pair), [games, games * returns])
+        kept = slice(None) if (used := sums[0].any(0)).all() else used
+        return Deals(pair[kept], sums[0][:, kept], sums[1][:, kept])
+
     def _sum_by_pair(self, counts: list[np.ndarray]) -> Pairs:
         """Sums the rows' games, wins and draws by pair, and by opening if there are any."""
-        openings = None
-        if self._opening is not None:
+        openings = deals = None
+        if self._returns is not None:
+            deals = self._sum_by_deal(counts[0], self._returns)
+        elif self._opening is not None:
             span = self._opening.max(initial=0) + 2
             keys = self._pair * np.int64(span) + self._opening + 1
             entry, keys = _rank_keys(keys, len(self._low) * span)
@@ -245,7 +300,7 @@ class NumberedResults:
             if (named := (keys % span > 0) & ~only).any():
                 openings = Openings(pair[named], *(total[:, named] for total in sums))
         games, wins, draws = self._sum_by_entry(self._pair, len(self._low), counts)
-        return Pairs(self.players, self._low, self._high, games, wins, draws, openings)
+        return Pairs(self.players, self._low, self._high, games, wins, draws, openings, deals)
 
     def pairs(self) -> tuple[Pairs, Pairs]:
         """Returns the games as played, and then with each repeated game counted once."""
@@ -258,5 +313,6 @@ class NumberedResults:
         if (repeats := np.maximum(copies.transform("sum").to_numpy(), 1)).max(initial=1) == 1:
             return played, played
         share = np.ones(len(self))
-        share[rows] = repeats
+        is_copy = self._returns is not None and copies.cumcount().to_numpy() > 0
+        share[rows] = repeats if self._returns is None else np.where(is_copy, np.inf, 1)
         return played, self._sum_by_pair([count / share for count in self._counts])

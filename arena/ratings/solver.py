@@ -76,6 +76,10 @@ def _invert_factor(factor: np.ndarray, pinned: np.ndarray) -> np.ndarray:
     return matrix
 
 
+def invert_curvature(pairs: Pairs, weights: np.ndarray, pinned: np.ndarray) -> np.ndarray:
+    return _invert_factor(_factor_curvature(build_curvature(pairs, weights), pinned), pinned)
+
+
 def _iterate_step(
     half: sparse.csr_array, slope: np.ndarray, pinned: np.ndarray
 ) -> np.ndarray | None:
