@@ -1,4 +1,4 @@
-"""Games with chance or hidden information are refused, and no others."""
+"""Chance or hidden information that a game does not declare is refused."""
 
 import dataclasses
 import itertools

@@ -74,12 +74,12 @@ def test_a_world_that_declares_nothing_has_the_usual_traits():
     ("broken", "complaint"),
     [
         (Mutating, "leave the old world"),
-        (Generous, "add up to 0"),
+        (Generous, "cooperative"),
         (Nosy, "pick those games"),
         (Endless, "must end within"),
         (Forgetful, "whole state"),
         (Narrow, "valid must be a torch.bool"),
-        (Dicey, "it has chance in it"),
+        (Dicey, "it needs deal"),
     ],
 )
 def test_the_contract_names_the_broken_rule(broken, complaint):

@@ -1,0 +1,141 @@
+"""`check_world` holds a world to what it declares."""
+
+import random
+from dataclasses import dataclass, replace
+
+import pytest
+import torch
+from high_card import HighCard
+
+from arena._kernels.tensor_bits import mix
+from arena.worlds import TensorWorld, Transition, check_world
+
+
+@dataclass
+class Race(TensorWorld):
+    """Each seat in turn rolls a die or gives up, and the first to 8 wins. Nothing is hidden."""
+
+    seeds: torch.Tensor
+    seats: torch.Tensor
+    totals: torch.Tensor
+    has_chance = True
+
+    @classmethod
+    def initial(cls, n, *_):
+        return cls.deal(torch.arange(n))
+
+    @classmethod
+    def deal(cls, seeds):
+        return cls(seeds.clone(), seeds * 0, seeds.new_zeros(len(seeds), 2))
+
+    valid = property(lambda self: torch.ones(self.n_envs, 4, dtype=torch.bool))
+    obs = property(lambda self: self.totals.float())
+
+    def roll(self):
+        return mix(self.seeds) % 6 + 1
+
+    def step(self, actions):
+        ours = self.totals[:, 0] + self.roll()
+        over = (actions == 0) | (ours >= 8)
+        first = over * (1.0 - 2 * self.seats) * (1 - 2 * (actions == 0))
+        totals = torch.stack([self.totals[:, 1], ours], 1) * ~over[:, None]
+        world = type(self)(mix(self.seeds + 1) & 2**63 - 1, (1 - self.seats) * ~over, totals)
+        return world, Transition(over, torch.stack([first, -first], 1))
+
+
+@dataclass
+class Pennies(TensorWorld):
+    """One simultaneous move, with an observation that never changes."""
+
+    seats: torch.Tensor
+    coin: torch.Tensor
+    is_simultaneous = True
+
+    @classmethod
+    def initial(cls, n, *_):
+        return cls(torch.zeros(n).long(), torch.zeros(n).long())
+
+    valid = property(lambda self: torch.ones(self.n_envs, 2, dtype=torch.bool))
+    obs = property(lambda self: torch.ones(self.n_envs, 1))
+
+    def step(self, actions):
+        first = self.seats * (2.0 * (actions == self.coin) - 1)
+        world = type(self)(1 - self.seats, actions * (1 - self.seats))
+        return world, Transition(self.seats == 1, torch.stack([first, -first], 1))
+
+
+def vary(base, **members):
+    return type("Variant", (base,), members)
+
+
+def repay(base, change, **members):
+    def step(self, actions):
+        world, transition = base.step(self, actions)
+        return world, replace(transition, rewards=change(self, transition.rewards))
+
+    return vary(base, step=step, **members)
+
+
+def redeal(change):
+    return vary(Race, deal=classmethod(lambda cls, s: Race.deal.__func__(cls, change(s))))
+
+
+def tip(world, rewards):
+    return rewards + torch.eye(2)[world.seats] * torch.tensor([1, 3])
+
+
+def seed_globally(seeds):
+    random.seed(int(seeds[0]))
+    return seeds
+
+
+SOUND = {
+    "cards": HighCard,
+    "dice": Race,
+    "simultaneous": Pennies,
+    "not zero-sum": repay(HighCard, tip, is_zero_sum=False),
+    "cancels in the end": repay(HighCard, lambda w, r: r + (1 - 2 * w.seats[:, None]) / 3),
+    "one move": vary(
+        Pennies, step=lambda self, a: (self, Pennies.step(replace(self, seats=a * 0 + 1), a)[1])
+    ),
+}
+BROKEN = {
+    "die": (vary(Race, has_chance=False), "declare has_chance=True"),
+    "deal": (vary(HighCard, has_chance=False), "declare has_chance=True"),
+    "card": (vary(HighCard, hides_information=False), "declare hides_information=True"),
+    "choice": (vary(Pennies, is_simultaneous=False), "declare hides_information=True"),
+    "scores": (vary(HighCard, has_scores=False), r"not -?\d; or declare has_scores=True"),
+    "early": (repay(Race, lambda w, r: r + torch.tensor([1, -1])), "summed, declare has_scores"),
+    "sum": (repay(HighCard, tip), "do not cancel.*is_zero_sum=False"),
+    "nan": (repay(HighCard, lambda w, r: r / w.seats[:, None]), "NaN"),
+    "no deal": (vary(Pennies, has_chance=True), r"needs deal\(seeds\)"),
+    "one deal": (redeal(torch.zeros_like), "deal ignores its seeds"),
+    "by row": (redeal(lambda s: torch.arange(len(s))), "same seed and moves"),
+    "by batch": (redeal(lambda s: s ^ s[0]), "same seed and moves"),
+    "global deal": (redeal(lambda s: torch.randint(999, s.shape)), "same seed and moves"),
+    "global die": (vary(Race, roll=lambda w: torch.randint(1, 7, (w.n_envs,))), "same seed"),
+    "shared die": (vary(Race, roll=lambda w: Race.roll(w).roll(1)), "shared chance"),
+    "reseeds": (redeal(seed_globally), "seeds a global generator"),
+    "peeks": (vary(Pennies, obs=property(lambda w: w.coin[:, None].float())), "second seat can"),
+    "shares": (repay(HighCard, lambda w, r: r.abs()), "cooperative"),
+    "says so": (repay(HighCard, lambda w, r: r.abs(), is_zero_sum=False), "cooperative"),
+}
+
+
+@pytest.mark.parametrize("world", SOUND.values(), ids=SOUND)
+def test_a_world_that_is_as_it_declares_passes(world):
+    check_world(world.initial, n_envs=8)
+
+
+@pytest.mark.parametrize(("world", "told"), BROKEN.values(), ids=BROKEN)
+def test_any_other_is_refused_with_the_cause_and_the_fix(world, told):
+    with pytest.raises(AssertionError, match=told):
+        check_world(world.initial, n_envs=8)
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("seed", range(1, 20))
+def test_a_die_is_told_from_a_hidden_card_under_any_seed(seed):
+    check_world(Race.initial, n_envs=8, seed=seed)
+    with pytest.raises(AssertionError, match="hides_information"):
+        check_world(BROKEN["card"][0].initial, n_envs=8, seed=seed)
