@@ -18,7 +18,7 @@ from tracking import stats
 from ._errors import ArenaError
 from ._ledger import ratings
 
-Scores = dict[int, tuple[float, float]]  # each snapshot's accuracy, and its standard error
+Scores = dict[int, tuple[float, float]]  # each snapshot's value, and its standard error
 _Place = tuple[pd.Timestamp, int | None]  # a time and a step
 _SOURCE = "probe"  # of the records, as `stats.replace` takes it
 

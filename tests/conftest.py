@@ -33,6 +33,7 @@ settings.load_profile("quick")
 def root(tmp_path, monkeypatch):
     """Gives each test an empty store."""
     monkeypatch.setenv("TRACKING_ROOT", str(tmp_path / "store"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     return tmp_path / "store"
 
 

@@ -37,7 +37,7 @@ Plugins = Annotated[
 ]
 Anchor = Annotated[
     str | None,
-    make_option("The zero point: a rung, an engine, or a snapshot as RUN:3.", "reference"),
+    make_option("The zero point: a rung, nash, an engine, or a snapshot as RUN:3.", "reference"),
 ]
 Ladder = Annotated[
     str, Option(help="near plays the rungs that the errors need, full plays all, and off none.")

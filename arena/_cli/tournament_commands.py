@@ -198,8 +198,16 @@ def watch(
 
 def probe(
     context: Context,
-    selection: Annotated[list[str], Argument(help=SELECTION)],
-    file: Annotated[str, Argument(help="Solved positions: JSON lines, or EPD with bm.")],
+    selection: Annotated[
+        list[str],
+        Argument(
+            metavar="SELECTION... [FILE]",
+            help=f"{SELECTION} FILE has solved positions: JSON lines, or EPD with bm.",
+        ),
+    ],
+    exploitability: Annotated[
+        bool, Option("--exploitability", help="With no FILE: what a best reply wins, NashConv / 2.")
+    ] = False,
     nodes: Nodes = None,
     seed: Seed = 0,
     plugins: Plugins = None,
@@ -208,4 +216,7 @@ def probe(
     style: FormatOption = Format.table,
 ) -> None:
     """Gives each snapshot's share of won positions in which it finds a winning move."""
+    if len(selection) > 1 and (not exploitability or Path(selection[-1]).is_file()):
+        context.params |= {"selection": selection[:-1], "file": selection[-1]}
+        context.set_parameter_source("file", context.get_parameter_source("selection"))  # type: ignore[arg-type]
     _show_table("probe", context, functools.partial(console.show, style=style))

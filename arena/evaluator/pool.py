@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import warnings
 from collections import Counter
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -35,6 +35,9 @@ _WHOLE_GAME_SLOTS = 32768  # a step of whole games then takes about a tenth of a
 _SLOTS_PER_AGENT = 32  # so that each of very many networks still gets a batch
 _GPU_SLOTS = 2**18  # more than fills any GPU, and a step still takes a fraction of a second
 _FEW_CUT_OFFS = 4  # so many may be bad luck in a small pool, which is only a part of the games
+
+# One step's results by pair, with agents by number, and what it added to the counts.
+Report = tuple[dict[int, Result], dict[str, int]]
 
 
 def choose_slots(agents: Mapping[Any, Agent], sample: World) -> int:
@@ -128,6 +131,7 @@ class Pool:
         self._ends = self._wanted.cumsum(0)
         self._first_ids = self._ends - self._wanted
         self._total, self._next = int(matches.wanted.sum()), 0
+        self._size = self._total  # the games that it is to play
         self._open = torch.ones(len(matches), dtype=torch.bool, device=self._device)
         self._live: _Live | None = None
         self._idle = self._ends.new_empty(0)  # the slots of `_live` whose games have ended
@@ -329,7 +333,7 @@ class Pool:
         cut_off = int(self._tally.totals[:, 4].sum()) if truncated is not None and cut.any() else 0
         if cut_off > _FEW_CUT_OFFS:
             try:
-                limits.refuse_cut_offs(self._sample, cut_off, int(self._matches.wanted.sum()))
+                limits.refuse_cut_offs(self._sample, cut_off, self._size)
             except ArenaError:
                 self._restart()  # so that none of the open pairs' games counts
                 raise
@@ -347,11 +351,38 @@ class Pool:
             players = self._players[pairs[self._is_opened[pairs]]].tolist()
             opened = {(self._lineup.names[i], self._lineup.names[j]) for i, j in players}
             results = [replace(r, random_openings=r.games * (r.names in opened)) for r in results]
+        self._forget(pairs, results)
+        return results
+
+    def _forget(self, pairs: Any, results: list[Result]) -> None:
         self._open[pairs] = False
         self._unreported -= len(pairs)
         games, moves = sum(r.games for r in results), sum(r.moves for r in results)
         self._pending.subtract({"games": games, "moves": moves, "finished_moves": moves})
-        return results
+
+    def play_share(self, start: int, stop: int) -> Iterator[Report]:
+        """In a forked copy of a new pool, plays only these pairs, and reports on each step."""
+        self._open[:start] = self._open[stop:] = False
+        self._next, self._total = int(self._first_ids[start]), int(self._ends[stop - 1])
+        self._unreported, self._size = stop - start, self._total - self._next
+        self._lineup.names = list(range(len(self._lineup.names)))  # a name may not pickle
+        players = map(tuple, self._matches.players[start:stop].tolist())
+        pairs = dict(zip(players, range(start, stop), strict=True))
+        while not self.is_finished():
+            counted = vars(self._counts).copy()
+            results = {pairs[result.names]: result for result in self.step()}
+            names = "games", "moves", "finished_moves"
+            yield results, {name: getattr(self._counts, name) - counted[name] for name in names}
+
+    def adopt_report(self, report: Report) -> list[Result]:
+        """Counts a step of a forked copy, and returns its results. `step` plays what none does."""
+        found, changes = report
+        self._count(**changes)
+        names, results = self._lineup.names, list(found.values())
+        self._forget(list(found), results)
+        self._counts.matches += len(results)
+        self._torn = True
+        return [replace(r, names=(names[r.names[0]], names[r.names[1]])) for r in results]
 
     def wind_down(self) -> None:
         """Starts no more games, but lets those under way end, or only short ones would count."""

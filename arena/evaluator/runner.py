@@ -17,6 +17,7 @@ import torch
 from .._errors import AgentError, refuse_exits
 from .._kernels.gpu_guard import generators_lock
 from ..agents import Agent
+from . import forking
 from .matches import Matches
 from .pool import PlayOptions, Pool, WorldFunc
 from .results import Counts, Result
@@ -85,6 +86,7 @@ class Runner(Driver):
     ) -> None:
         super().__init__(evaluation, counts)
         self._roster, self._whole_tasks = evaluation.rosters[place], whole_tasks
+        self._cuts: list[int] = []  # between the shares of the pool that was last loaded
 
     def _order_agents(self, task: Matches, hosts: np.ndarray) -> np.ndarray:
         """Returns a task's agents: the hosts, their opponents and the rest, the loaded first."""
@@ -107,6 +109,7 @@ class Runner(Driver):
         playing, players = np.unique(task.players, return_inverse=True)
         agents = {names[i]: loaded[names[i]] for i in playing.tolist()}
         local = dataclasses.replace(task, players=players.reshape(-1, 2))
+        self._cuts = forking.choose_shares(sample, agents.values(), local)
         return Pool(evaluation.worldfunc, agents, local, self._counts, evaluation.options), held
 
     def _play(self, task: Matches) -> Iterator[Step]:
@@ -129,6 +132,9 @@ class Runner(Driver):
             del pool  # or its agents would stay while the next are loaded
 
     def _play_pool(self, pool: Pool) -> Iterator[Step]:
+        for results in forking.play_shares(pool, self._cuts):
+            self._counts.chunks += bool(results) and pool.is_finished()
+            yield results
         while not pool.is_finished():
             try:
                 with refuse_exits():

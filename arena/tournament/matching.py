@@ -221,7 +221,7 @@ def match(
         named = [_pair_with_name(a, "a"), _pair_with_name(b, "b")]
         fixed = FixedPlayers(None, named, "off", stack, [search])
         league = _find_league(fixed, {"game": game, "boardsize": boardsize, "max_moves": max_moves})
-        fixed.check([league])
+        fixed.check([league], progress)
         pair = fixed.list_extras(league)
         if search != RUNS_OWN and not any(player.run for player in pair):
             raise ArenaError("nodes, precision and greedy are for snapshots; leave them out.")

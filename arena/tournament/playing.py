@@ -118,7 +118,8 @@ def play(
             from both seats. A book's games are rated apart from all others. With None, games begin
             at their start.
         anchor: The player at 0: a rung such as `reference-64`, an engine's description, a snapshot
-            such as `RUN:3`, one of `players`, or a `ReferenceAgent` or `Engine`. It has its own
+            such as `RUN:3`, `nash` for an equilibrium of a small game of OpenSpiel's,
+            one of `players`, or a `ReferenceAgent` or `Engine`. It has its own
             channel, such as `elo-mohex`. A rung or an engine brings a ladder, and any other anchor
             has one only if `ladder` is `full`. None is `reference`. With the ladder off it is the
             oldest run's first snapshot, of `against` if that is given, and with no selection it is
@@ -212,7 +213,7 @@ def play(
     with contextlib.ExitStack() as stack:
         ladder = ladder if found[0].snapshots else "off"
         fixed = FixedPlayers(anchor, extras, ladder, stack, searches)
-        fixed.check(found)
+        fixed.check(found, progress)
         executor = stack.enter_context(connect_executor(scheduler))
         runner = RoundRunner(ledger, device, chunksize, seed, keep, executor, progress, skip_trial)
         tournaments = [

@@ -120,7 +120,7 @@ class Watcher:
         self._extras = pair_with_names(players)
         with contextlib.ExitStack() as stack:
             fixed = FixedPlayers(anchor, self._extras, ladder, stack)
-            fixed.check([self._league])
+            fixed.check([self._league], progress=True)
         if fixed.anchor and fixed.anchor.params and fixed.anchor not in fixed.extras:
             self._anchor = fixed.anchor.player.name  # RUN:-1 must not move as snapshots are added
         self._others_params = [e.params or {"agent": e.registered} for e in fixed.entrants]

@@ -52,6 +52,8 @@ def test_every_game_that_we_take_shows_what_its_states_do():
             world = OpenSpiel.initial(3, kind.short_name, max_moves=5)
         except ArenaError:
             continue
+        if not world._traits.is_searchable:
+            continue
         taken += 1
         for ply in range(7):
             for obs, valid, state in zip(world.obs, world.valid, world._states, strict=True):
@@ -103,9 +105,9 @@ def test_known_games_end_as_they_should():
     ("game", "complaint"),
     [
         ("conect_four", "such as connect_four"),
-        ("backgammon", "has chance in it"),
-        ("dark_hex", "hides information"),
-        ("matrix_rps", "not turn-based"),
+        ("hanabi", "is cooperative"),
+        ("cribbage", "no observation tensor"),
+        ("negotiation(rng_seed=3)", "gets its own rng_seed"),
         ("hex(swap=True,num_rows=2,num_cols=4)", "use a square one"),
         ("go(size=9)", "has no size; it takes board_size"),
     ],

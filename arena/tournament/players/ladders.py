@@ -22,16 +22,26 @@ from ..._errors import ArenaError
 from ..._ledger import names
 from ..._ledger.tables import spec_of
 from ..._params import LANGUAGE
-from ...agents import Agent, Engine, LanguageAgent, RandomMix, ReferenceAgent, baselines, opponents
+from ...agents import (
+    Agent,
+    Engine,
+    LanguageAgent,
+    RandomMix,
+    ReferenceAgent,
+    baselines,
+    nash,
+    opponents,
+)
 from ...agents.language import agent as language
 from ...search.settings import RUNS_OWN, Settings
 from ...worlds.traits import why_unsearchable
+from .equilibria import NASH, find_equilibrium
 from .leagues import League
 from .player import CHEAP, Player, choose_searches, make_snapshot_players
 
 # An engine's ladder: the share of random moves in each rung between random play and the engine.
 SHARES = (0.8, 0.6, 0.45, 0.3, 0.2, 0.1, 0.05)
-_KINDS = "a run, a snapshot such as RUN:3, lm:MODEL, an agent that a --plugin registers"
+_KINDS = "nash, a run, a snapshot such as RUN:3, lm:MODEL, an agent that a --plugin registers"
 Opponent = str | Engine | ReferenceAgent
 Players = Mapping[str, Any] | Opponent | Sequence[Opponent]
 
@@ -49,6 +59,7 @@ class Entrant:
     params: Mapping[str, Any] | None = None  # a snapshot's run's, which say what game it plays
     mixed: bool = False  # whether it is an engine that makes some of its moves at random
     registered: str | None = None  # the name of an agent whose factory each league calls
+    is_nash: bool = False  # whether it is each league's equilibrium
 
     @property
     def rules(self) -> str | None:
@@ -56,6 +67,11 @@ class Entrant:
         return self.params and _registry.name_rules(self.params)  # type: ignore[return-value]
 
     def make_player(self, league: League) -> Player:
+        if self.is_nash:
+            agent = find_equilibrium(league)
+            spec = spec_of(kind=NASH, version=nash.VERSION, table=agent.digest)
+            load = functools.partial(_return_agent, agent)
+            return dataclasses.replace(self.player, spec=spec, load=load)
         if not (entry := _find_registered_agent(self.registered)):
             return self.player
         game = {key: league.params.get(key) for key in ("boardsize", "max_moves")}
@@ -123,6 +139,9 @@ def _parse_entrant(text: str, searches: Sequence[Settings], stack: ExitStack) ->
         return Entrant(_make_rung(stack.enter_context(agent), share), agent, mixed=bool(mixed))
     if entry := _find_registered_agent(text):
         return Entrant(_make_python_player(text, entry.version), registered=text)
+    if text == NASH:
+        load = functools.partial(_return_agent, None)  # `make_player` gives each league its own
+        return Entrant(Player(NASH, spec_of(kind=NASH), load, 1.0, NASH), is_nash=True)
     if snapshot:
         return _find_snapshot(text, searches)
     if text.startswith(f"{LANGUAGE}:"):
@@ -229,8 +248,11 @@ class FixedPlayers:
     def entrants(self) -> list[Entrant]:
         return [*self.extras, *filter(None, [self.anchor])]
 
-    def check(self, leagues: Sequence[League]) -> None:
-        """Raises if the anchor cannot play in every league, or an extra player in any."""
+    def check(self, leagues: Sequence[League], progress: bool = False) -> None:
+        """Raises if the anchor cannot play in every league, or an extra player in any.
+
+        With `progress`, it says how exploitable any equilibrium among them is.
+        """
         for entrant in self.entrants:
             name, rules = entrant.player.name, entrant.rules
             others = [league.rules for league in leagues if rules not in (None, league.rules)]
@@ -246,6 +268,8 @@ class FixedPlayers:
             for league in leagues if isinstance(entrant.agent, Engine) else ():
                 if not entrant.agent._can_play(league.make_worldfunc()(1)):
                     raise ArenaError(f"{name} cannot play {league.rules}; pick another engine.")
+        for league in leagues if any(entrant.is_nash for entrant in self.entrants) else ():
+            find_equilibrium(league, progress=progress)
 
     def list_extras(self, league: League) -> list[Player]:
         return [e.make_player(league) for e in self.extras if e.rules in (None, league.rules)]

@@ -145,6 +145,11 @@ def set_up_positions(
     name: str, solved: list[SolvedPosition], league: League, device: torch.device, seed: int
 ) -> list[PositionBatch]:
     """Checks a league's positions, lost ones too, and returns those that are won, once each."""
+    if league.traits.has_chance:
+        raise ArenaError(
+            f"{league.rules} has chance, so moves alone do not give a position; select other "
+            "runs, or probe them with --exploitability and no file."
+        )
     found, repeats = [], 0
     answers: dict[tuple[Any, ...], tuple[list[int], int]] = {}  # by line: winning actions, number
     seen: set[int] = set()

@@ -1,4 +1,4 @@
-"""Asks snapshots for their moves in solved positions, and stores the share that they get right."""
+"""Measures snapshots with no opponent, on solved positions or a game's tree, and stores that."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import math
 import os
 import sys
 import warnings
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -22,14 +23,16 @@ from ..._kernels import hardware
 from ..._ledger import names
 from ...agents import Decision, LanguageAgent
 from ...evaluator.lineup import Lineup, blame_agent
-from ...search.settings import Settings
+from ...search.settings import RUNS_OWN, Settings
 from ...worlds import World
 from ..players import leagues
 from ..players.player import Player
 from . import probe_files, probe_positions
+from .exploitability import CHANNEL, build_tree, measure_exploitability
 from .probe_positions import PositionBatch, set_up_positions
 
 _COLUMNS = {"run": str, "snapshot": int, "accuracy": float, "stderr": float, "positions": int}
+_TREE_COLUMNS = {"run": str, "snapshot": int, CHANNEL: float, "nash_conv": float}
 
 
 class _ProbeError(TournamentError):
@@ -57,20 +60,23 @@ def _play_likeliest(agent: LanguageAgent, world: World, *, seeds: torch.Tensor) 
 
 
 @torch.no_grad()
-def _count_solved(player: Player, blocks: list[PositionBatch], device: torch.device) -> int:
+def _measure_accuracy(
+    blocks: list[PositionBatch], device: torch.device, player: Player
+) -> tuple[float, float]:
+    """Returns the share of positions that a snapshot solves, and its error."""
     with blame_agent(lambda _: player.name):
         agent = player.load(device)
         registered = _loading.find_users_agent(_loading.read_params(player.run))
         if isinstance(agent, LanguageAgent) and not registered:  # a user's is left as it was made
             agent = functools.partial(_play_likeliest, agent)
         lineup = Lineup({player.name: agent}, blocks[0].world)
-    found = 0
+    found, positions = 0, sum(len(block.seeds) for block in blocks)
     for block in blocks:
         actions, forfeits = lineup.actions(block.world, torch.zeros_like(block.seeds), block.seeds)
         wins = block.winning.gather(1, actions[:, None])[:, 0]
         wins[list(forfeits)] = False
         found += int(wins.sum())
-    return found
+    return found / positions, standard_error(found, positions)
 
 
 def _store_scores(run: str, channel: str, scores: _probe_records.Scores, asked: set[Any]) -> None:
@@ -83,33 +89,64 @@ def _store_scores(run: str, channel: str, scores: _probe_records.Scores, asked: 
             scores = scores | {idx: old[idx] for idx in others & old.keys()}
         _probe_records.write_scores(run, channel, saved, scores)
     except (ArenaError, TrackingError, OSError) as error:
-        warnings.warn(f"Could not store {channel} in {run}: {error}", stacklevel=3)
+        warnings.warn(f"Could not store {channel} in {run}: {error}", stacklevel=4)
 
 
-def _score_snapshots(
-    players: list[Player],
-    blocks: list[PositionBatch],
-    device: torch.device,
+def _score_league(
+    league: leagues.League,
+    channel: str,
+    measure: Callable[[Player], tuple[float, float]],
     failures: dict[str, str],
-) -> dict[Any, tuple[float, float]]:
-    """Returns each of a run's snapshots' share and error. Those that fail go in `failures`."""
-    scores, positions = {}, sum(len(block.seeds) for block in blocks)
-    for player in players:
-        try:
-            found = _count_solved(player, blocks, device)
-            scores[player.idx] = found / positions, standard_error(found, positions)
-        except AgentError as error:
-            failures[player.name] = error.reason
-        except (torch.OutOfMemoryError, MemoryError):
-            failures[player.name] = "It ran out of memory; give it fewer nodes."
-    return scores
+) -> Iterator[tuple[str, Any, float, float]]:
+    """Stores and yields each snapshot's value and error. Those that fail go in `failures`."""
+    for run in dict.fromkeys(player.run for player in league.snapshots):
+        players = [player for player in league.snapshots if player.run == run]
+        scores: dict[Any, tuple[float, float]] = {}
+        for player in players:
+            try:
+                scores[player.idx] = measure(player)
+            except AgentError as error:
+                failures[player.name] = error.reason
+            except (torch.OutOfMemoryError, MemoryError):
+                failures[player.name] = "It ran out of memory; give it fewer nodes."
+        if scores:  # a run that fails throughout, as with no plug-in, keeps the results that it had
+            _store_scores(run, channel, scores, {player.idx for player in players})
+        yield from ((run, p.idx, *scores[p.idx]) for p in players if p.idx in scores)
+
+
+def _tabulate(
+    rows: list[Any], columns: dict[str, Any], channel: str, failures: dict[str, str]
+) -> pd.DataFrame:
+    """Returns the table, or raises with it if any snapshot failed."""
+    table = pd.DataFrame(rows, columns=list(columns)).astype(columns)
+    table.attrs["channel"] = channel
+    if failures:
+        raise _ProbeError(failures, table)
+    return table
+
+
+def _probe_trees(selection: Selection, device: torch.device, progress: bool) -> pd.DataFrame:
+    _registry.plugins.load_ambient()
+    found, rows = leagues.group_runs(selection, [RUNS_OWN], failures := dict[str, str]()), []
+    for league, tree in [(league, build_tree(league)) for league in found]:
+        if progress:
+            print(
+                f"{league.rules}: {len(league.snapshots):,} snapshots, {tree.world.n_envs:,} "
+                f"information states; the channel is {CHANNEL}, which is half of NashConv",
+                file=sys.stderr,
+            )
+        measure = functools.partial(measure_exploitability, tree, device)
+        scores = _score_league(league, CHANNEL, measure, failures)
+        rows += [(run, idx, value, 2 * value) for run, idx, value, _ in scores]
+    return _tabulate(rows, _TREE_COLUMNS, CHANNEL, failures)
 
 
 @refuse_exits()
 def probe(
     selection: Selection,
-    file: str | os.PathLike[str],
+    file: str | os.PathLike[str] | None = None,
     *,
+    exploitability: bool = False,
     nodes: int | None = None,
     seed: int = 0,
     device: str | torch.device = "auto",
@@ -121,16 +158,22 @@ def probe(
     `register_agent` plays whichever move it returns. Each run is asked the positions of its own
     game and board size, and lost ones are left out. Its results replace any earlier ones in a
     channel that is named after the file: `probe-solved` for `solved.jsonl`.
-    docs/probes.md has more.
+    docs/comparing.md has more.
 
     The file may be gzipped, and lines that start with `#` are skipped. Repeated positions count
     once, and a forfeit is a miss. A selection of one snapshot, such as `RUN:3`, keeps the others'
     records.
 
+    With `exploitability` and no file, it measures what a best reply wins from each snapshot in a
+    game, as a mean over both seats, by OpenSpiel's algorithm. That is half of NashConv, and goes in
+    the channel `exploitability`. It is exact for the policy as it plays, with its run's `greedy`
+    and `epsilon`. It needs a small zero-sum game of OpenSpiel's, and no search or memory.
+
     Args:
         selection: A selection, as `tracking.runs.select` takes it.
         file: A file with a position on each line: either JSON such as
             `{"size": 5, "moves": ["c3", "b4"], "winning": ["c4"]}`, or chess in EPD with `bm`.
+        exploitability: Whether to measure that, in place of a file's positions.
         nodes: Search nodes for each move. None is each run's own count. A count that is given has
             its own channel, such as `probe-solved@16`.
         seed: The same seed gives the same searches.
@@ -141,13 +184,15 @@ def probe(
     Returns:
         A row for each snapshot, with its `run` and `snapshot`. `accuracy` is its share of the won
         `positions`, and `stderr` is that share's standard error, with the file taken as a random
-        sample of positions. `attrs["channel"]` is the channel.
+        sample of positions. With `exploitability`, the columns are that and `nash_conv`.
+        `attrs["channel"]` is the channel.
 
     Raises:
         TournamentError: If some snapshots failed. It is raised after the rest have been probed, and
             its `table` holds their rows.
         ArenaError: If a line of the file is malformed or has an illegal move, no selected run has a
-            snapshot, or the file has no won position for any of them.
+            snapshot, the file has no won position for any of them, or their game has chance.
+            With `exploitability`, if a game is too large, or not zero-sum.
 
     Example:
         ```python
@@ -160,6 +205,12 @@ def probe(
         print(arena.probe(run, "first.jsonl", progress=False))
         ```
     """
+    if exploitability:
+        if file is not None or nodes is not None:
+            raise ArenaError("Exploitability is of a policy's whole game; give no file or nodes.")
+        return _probe_trees(selection, hardware.resolve(device), progress)
+    if file is None:
+        raise ArenaError("Give a file of solved positions after the runs, or --exploitability.")
     if not isinstance(file, str | os.PathLike):
         raise ArenaError(f"file is the path of a .jsonl or .epd file, not {file!r:.60}.")
     search = Settings.from_options(nodes, greedy=True)
@@ -186,14 +237,6 @@ def probe(
                 + channel,
                 file=sys.stderr,
             )
-        for run in dict.fromkeys(player.run for player in league.snapshots):
-            players = [player for player in league.snapshots if player.run == run]
-            # A run that fails throughout, as with no plug-in, keeps the results that it had.
-            if scores := _score_snapshots(players, blocks, device, failures):
-                _store_scores(run, channel, scores, {player.idx for player in players})
-            rows += [(run, p.idx, *scores[p.idx], len(chances)) for p in players if p.idx in scores]
-    table = pd.DataFrame(rows, columns=list(_COLUMNS)).astype(_COLUMNS)
-    table.attrs["channel"] = channel
-    if failures:
-        raise _ProbeError(failures, table)
-    return table
+        measure = functools.partial(_measure_accuracy, blocks, device)
+        rows += [(*row, len(chances)) for row in _score_league(league, channel, measure, failures)]
+    return _tabulate(rows, _COLUMNS, channel, failures)
