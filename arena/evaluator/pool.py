@@ -275,6 +275,7 @@ class Pool:
         self._tally.trace(pairs, numbers, moves, actions)
         world, transition = world.step(actions)
         moves += 1
+        transition = limits.cut_endless_games(transition, moves, self._traits)
         moves_hash.mul_(LINE_FACTOR).add_(actions + 1)
         self._live = replace(self._live, world=world)
         self._count(moves=len(moves) - len(forfeits))

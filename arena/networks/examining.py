@@ -15,15 +15,21 @@ from .positions import Positions
 # By how much a position's outputs may depend on its batch: in fp32 on a CPU, and otherwise.
 _FINE, _COARSE = 1e-3, 0.05
 _SLACK = 0.01  # by which half precision may miss a total of 1, or overshoot a value of 1
+_FEW_ANSWERS, _EXACT, _RULED_OUT = 16, 1e-4, -1e3
 _REPEATS = 32
 _BEYOND_CHANCE = 25  # a squared gap between two means, in its own variances: five standard errors
 
 
 def _are_probabilities(head: torch.Tensor, valid: torch.Tensor) -> bool:
-    """Tells whether each row adds up to 1, or to less after its illegal entries were masked."""
-    totals, illegal = head.clamp(min=0).sum(1), ~valid
-    masked = illegal.any(1) & ((head <= 0) | valid).all(1)
-    whole = (totals - 1).abs() <= _SLACK
+    """Tells whether each row adds up to 1, or to less after its illegal entries were masked.
+
+    Logits may come near that by luck in a game with few observations, so then it must be exact.
+    """
+    is_few = len(head.nan_to_num(0).unique(dim=0)) < _FEW_ANSWERS
+    is_rounded = any(torch.equal(head, head.to(t).float()) for t in (torch.half, torch.bfloat16))
+    blank = (head == 0) | (head <= (_RULED_OUT if is_few else 0))
+    totals, masked = head.clamp(min=0).sum(1), (~valid).any(1) & (blank | valid).all(1)
+    whole = (totals - 1).abs() <= (_EXACT if is_few and not is_rounded else _SLACK)
     return bool((head[valid] >= 0).all() and (whole | masked & (totals < 1)).all() and totals.any())
 
 
@@ -75,11 +81,11 @@ def check_rows(model: Model, positions: Positions, rows: Iterable[int]) -> None:
     )
 
 
-def examine(model: Model, positions: Positions) -> Reading | None:
+def examine(model: Model, positions: Positions, *, searches: bool = True) -> Reading | None:
     """Returns how to read a network in eval mode, or None if it gives NaN, which a search reports.
 
     Raises:
-        ArenaError: If its values go beyond ±1, or its rows affect each other.
+        ArenaError: If its rows affect each other, or it `searches` and its values go beyond ±1.
     """
     valid, n = positions.valid.cpu(), len(positions.obs)
     policy, value = (head.cpu() for head in model.run_heads(positions.obs.clone(), valid.shape[1]))
@@ -89,7 +95,7 @@ def examine(model: Model, positions: Positions) -> Reading | None:
     if not (values := reading.apply(policy, value)[1]).isfinite().all():
         return None
     check_rows(replace(model, reading=reading), positions, {0, min(1, n - 1), n // 2, n - 1})
-    if (extreme := values[values.abs().argmax()]).abs() > 1 + _SLACK:
+    if searches and (extreme := values[values.abs().argmax()]).abs() > 1 + _SLACK:
         raise ArenaError(
             f"The network gives values such as {extreme:.3g}, which are beyond -1 to 1; scale them "
             "to that range, or end its value head with the tanh or clamp that your search applies. "

@@ -9,8 +9,12 @@ from dataclasses import dataclass
 import torch
 
 from ..worlds import Transition, World
+from ..worlds.moves.replaying import deal_samples
+from ..worlds.seat_view import get_whole_world
+from ..worlds.traits import get_traits
 
 _LONGEST = 400  # plies
+_FEWEST_DEALS = 8
 
 
 @dataclass(frozen=True)
@@ -70,9 +74,11 @@ def sample_positions(world: World, games: int = 4, most: int = 32) -> Positions:
 
 
 def _draw_positions(world: World, games: int, most: int) -> Positions:
-    plies = play_randomly(_restart_game(world), games)
+    world, has_chance = get_whole_world(world), get_traits(world).has_chance
+    start = deal_samples(world, max(games, _FEWEST_DEALS)) if has_chance else _restart_game(world)
+    plies = play_randomly(start, max(games, start.n_envs))
     stages = [(going.obs, going.valid) for going, _, _ in plies]
-    stages[0] = stages[0][0][:1], stages[0][1][:1]  # every game has the same start
+    stages[0] = stages[0][0][: start.n_envs], stages[0][1][: start.n_envs]  # each start once
     obs, valid = map(torch.cat, zip(*stages, strict=True))
     rows = torch.linspace(0, len(obs) - 1, min(len(obs), most)).long().to(obs.device)
     return Positions(obs[rows], valid[rows])

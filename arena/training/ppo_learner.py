@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -12,8 +12,14 @@ from torch import Tensor, nn
 
 from .._errors import NetworkError
 from .._kernels.threads import share_cores
-from ..agents import Decision, LanguageAgent, SearchAgent
+from ..agents import Decision, LanguageAgent
+from ..networks.examining import examine
+from ..networks.fc_model import extract_weights
+from ..networks.models import Model, use_eval_mode
+from ..networks.outputs import Reading
+from ..networks.positions import sample_positions
 from ..worlds import World
+from ..worlds.traits import get_traits
 from .starting import count_multiply_adds
 from .switch import PolicySwitch
 
@@ -25,13 +31,18 @@ _MAX_GRADIENT_NORM = 1.0
 class NetworkPolicy:
     """A network that samples its move from its own policy, with no search.
 
-    A *turn* is whatever a policy needs to score one of its moves again.
+    A *turn* is whatever a policy needs to score one of its moves again. A network that may later
+    be searched with must keep its values within ±1.
     """
 
-    def __init__(self, network: nn.Module, world: World) -> None:
+    def __init__(self, network: nn.Module, world: World, *, searches: bool = True) -> None:
         self._cost = count_multiply_adds(network, world)
         self.network = network.eval()  # with dropout, a move would score differently each time
-        self._model = SearchAgent(network)._model(world)  # read as it will be when it is rated
+        self._model = model = Model(network, None)
+        if not extract_weights(network):  # so that it is read as it will be when it is rated
+            with use_eval_mode([model]):
+                reading = examine(model, sample_positions(world), searches=searches)
+            self._model = replace(model, reading=reading or Reading())
 
     def _evaluate(self, obs: Tensor, valid: Tensor) -> tuple[Tensor, Tensor]:
         """Returns the log-probabilities of the actions, with illegal ones masked, and values."""
@@ -115,33 +126,49 @@ class Rollout:
     logs: Tensor
     advantages: Tensor
     returns: Tensor
-    outcomes: Tensor  # the reward of each game that ended
+    outcomes: Tensor  # the learner's return in each game that ended
     forfeits: int
     flops: int
 
 
 class PPOLearner:
-    """Collects rollouts against the switch's opponent, and updates the policy from them."""
+    """Collects rollouts against the switch's opponent, and updates the policy from them.
+
+    Scores are learnt in units of `scale`, the largest discounted sum of rewards so far. So any game
+    suits the same settings, and a value head that ends in tanh.
+    """
 
     def __init__(self, policy: Policy, switch: PolicySwitch, params: dict[str, Any]) -> None:
         self.policy, self.switch, self.params = policy, switch, params
         self.optimizer = torch.optim.Adam(policy.network.parameters(), params["lr"])
+        self.has_scores = get_traits(switch.world).has_scores
+        self.scale, self._sums = 0.0, torch.zeros_like(switch.seats, dtype=torch.float64)
+
+    def _scale_rewards(self, rewards: Tensor, ended: Tensor) -> Tensor:
+        """Updates `scale` by (steps, envs) rewards, and returns them in its units."""
+        for paid, over in zip(rewards, ended, strict=True):
+            sums = self.params["gamma"] * self._sums + paid
+            self.scale, self._sums = max(self.scale, float(sums.abs().max())), sums * ~over
+        return rewards / (self.scale or 1.0)
 
     @torch.no_grad()
     def collect(self) -> Rollout:
         """Plays `horizon` moves in every game, and works out their advantages."""
-        turns, steps, forfeits, flops = [], [], 0, 0
+        turns, steps, finished, forfeits, flops = [], [], [], 0, 0
         for _ in range(self.params["horizon"]):
             decision, taken, logs, cost = self.policy.act(self.switch.world)
             steps.append((logs, decision.value, *self.switch.step(decision)))
             turns += taken
+            finished.append(self.switch.returns)
             forfeits, flops = forfeits + len(decision.forfeits), flops + cost
         logs, values, rewards, ended = map(torch.stack, zip(*steps, strict=True))
+        outcomes = torch.cat(finished) if self.has_scores else rewards[ended]
+        rewards = self._scale_rewards(rewards, ended) if self.has_scores else rewards
         last = self.policy.estimate_values(self.switch.world)
         gamma, lam = self.params["gamma"], self.params["lam"]
         gains = estimate_advantages(rewards, values, ended, last, gamma, lam)
         logs, gains, returns = (x.flatten() for x in (logs, gains, gains + values))
-        return Rollout(turns, logs, gains, returns, rewards[ended], forfeits, flops)
+        return Rollout(turns, logs, gains, returns, outcomes, forfeits, flops)
 
     def _fit_batch(self, rollout: Rollout, gains: Tensor, rows: list[int]) -> Counter[str]:
         """Takes one gradient step on these rows of a rollout, and returns each figure's sum."""

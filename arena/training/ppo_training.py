@@ -19,10 +19,11 @@ from .. import _loading, _registry
 from .._errors import ArenaError, check_int, refuse_exits
 from .._kernels import hardware
 from .._params import DEFAULT_GAME, LANGUAGE, Default, DefaultNumber, DefaultText
-from ..agents import Agent, Engine, LanguageAgent, opponents
-from ..agents.language.agent import PROMPT
+from ..agents import Agent, Engine, LanguageAgent, ReferenceAgent, opponents
+from ..agents.language.agent import PROMPT, check_game
 from ..agents.protocol import RESIGNED
 from ..worlds import World
+from ..worlds.traits import get_traits, why_unsearchable
 from . import recording, starting
 from .ppo_learner import LanguagePolicy, NetworkPolicy, Policy, PPOLearner
 from .recording import Recorder
@@ -34,6 +35,7 @@ _NETWORK = {"lr": 1e-3, "n_envs": 128, "horizon": 16, "epochs": 4, "minibatch": 
 _LANGUAGE = {"lr": 1e-5, "n_envs": 4, "horizon": 16, "epochs": 2, "minibatch": 16}
 # The params of a run of PPO, but for the network's own.
 _OPTIONS = (*starting.OPTIONS, "model", "free_text", "opponent", "nodes", *_SHARED, *_NETWORK)
+_SCALE = "return_scale"  # in the checkpoints of a game that has scores
 _HEX, _RANDOM = DefaultText(DEFAULT_GAME), DefaultText("random")
 _GAMMA, _LAM, _ENTROPY = map(DefaultNumber, _SHARED.values())
 
@@ -82,8 +84,11 @@ def _update_policy(learner: PPOLearner, recorder: Recorder) -> str:
     step = recorder.count_step(len(rollout.turns), rollout.flops)
     for name, value in figures.items():
         stats.mean(name, value, step=step)
+    scores = rollout.outcomes if learner.has_scores else (rollout.outcomes + 1) / 2
+    if learner.has_scores:
+        recorder.extras[_SCALE] = learner.scale
     if games:
-        stats.mean("score", (rollout.outcomes + 1).sum() / 2, count=games, step=step)
+        stats.mean("score", scores.sum(), count=games, step=step)
         stats.mean_percent("forfeits", rollout.forfeits, count=games, step=step)
     for reason, lost in learner.switch.forfeits.items():
         stats.cumsum("count.opponent-forfeits", lost, step=step)
@@ -91,10 +96,10 @@ def _update_policy(learner: PPOLearner, recorder: Recorder) -> str:
             warnings.warn(f"The opponent {reason}, and so lost a game.", stacklevel=2)
     learner.switch.forfeits.clear()
     stats.cumsum("count.games", games, step=step)
-    return f"score {(rollout.outcomes.mean().item() + 1) / 2:.2f}, " if games else ""
+    return f"score {scores.mean():{'.3g' if learner.has_scores else '.2f'}}, " if games else ""
 
 
-def _make_opponent(given: str | Agent, begin: Start) -> tuple[Agent, str]:
+def _make_opponent(given: str | Agent, begin: Start, world: World) -> tuple[Agent, str]:
     """Returns the opponent and its name. A resumed run's must be the one that it had."""
     had = begin.params["opponent"] if begin.run else None
     if had is not None and isinstance(given, Default):
@@ -103,6 +108,9 @@ def _make_opponent(given: str | Agent, begin: Start) -> tuple[Agent, str]:
         given = had
     agent = opponents.make_opponent(str(given)) if isinstance(given, str) else given
     name = str(getattr(agent, "name", type(agent).__name__))
+    searches = isinstance(agent, ReferenceAgent) and agent.playouts
+    if searches and (reason := why_unsearchable(get_traits(world))):
+        raise ArenaError(f"{name} cannot be the opponent. {reason}; use random.")
     if had not in (None, name):
         raise ArenaError(f"Run {begin.run} played against {had}, not {name}; give that opponent.")
     return agent, name
@@ -115,7 +123,9 @@ def _make_policy(
     params = begin.params
     if params["network"] != LANGUAGE:
         network = _registry.make_network(params, world, begin.state)
-        return NetworkPolicy(network.to(device), world), {}
+        searches = not _loading.choose_policy(params)
+        return NetworkPolicy(network.to(device), world, searches=searches), {}
+    check_game(get_traits(world), params["free_text"])
     if begin.state is not None:
         agent = LanguageAgent._rebuild(begin.state[LANGUAGE]).to(device)
         return LanguagePolicy(agent), {LANGUAGE: begin.state[LANGUAGE]}
@@ -164,7 +174,7 @@ def ppo(
     a tenth of the time. A run with none resumes from its newest snapshot, with a new optimiser.
 
     Args:
-        game: The game, as in `train`.
+        game: The game, as in `train`. It may also have chance, hidden information or scores.
         opponent: An agent, or a name such as `random`, `reference-16` or `sunfish:depth=1`.
         model: A language model's name on the Hugging Face hub, or folder. None trains a network.
         free_text: Whether the language model writes its move, and forfeits if that is not legal.
@@ -186,7 +196,7 @@ def ppo(
         gamma: The discount, from 0 to 1.
         lam: The λ of the generalised advantage estimates, from 0 to 1.
         entropy: The weight of the entropy bonus. It has no effect with `free_text`.
-        seed: Makes the run repeatable. None picks one at random, which the run records.
+        seed: Makes the run repeatable, deals and all. None picks one, which the run records.
         description: What selections match. None is `ppo/GAME`.
         resume: A run to go on with, from its furthest checkpoint, as in `train`. It keeps its
             params. An opponent that is not a rung of the ladder must be given again.
@@ -233,7 +243,7 @@ def ppo(
         # A resumed run must not play its first games again.
         seed = zlib.crc32(f"{settings['seed']} {done}".encode()) if done else int(settings["seed"])
         torch.manual_seed(seed)
-        rival, name = _make_opponent(opponent, begin)
+        rival, name = _make_opponent(opponent, begin, world)
         command = ["ppo"]
         if isinstance(rival, Engine):
             stack.enter_context(rival)
@@ -242,6 +252,7 @@ def ppo(
         policy, blueprint = _make_policy(begin, prompt, world, device)
         switch = PolicySwitch(worldfunc, rival, settings["n_envs"], seed=seed)
         learner = PPOLearner(policy, switch, settings)
+        learner.scale = float((begin.state or {}).get(_SCALE, 0.0))
         begin.restore_weights(policy.network, learner.optimizer)
 
         description = f"ppo/{settings['game']}" if description is None else description

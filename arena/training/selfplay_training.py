@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
+import shlex
 import zlib
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -20,6 +21,7 @@ from .._params import DEFAULT_GAME, DEFAULT_NODES
 from ..agents.baselines import draw_random_moves
 from ..search.gpu import footprint
 from ..worlds.moves import replaying
+from ..worlds.traits import get_traits, why_unsearchable
 from . import recording, selfplay_learner, starting
 from .selfplay_learner import USUAL_ENVS, SelfPlayLearner, count_buffer_bytes
 from .starting import MAX_ENVS, Start, read_counters
@@ -125,8 +127,11 @@ def _fork_run(
 
 def _make_learner(begin: Start, device: torch.device) -> SelfPlayLearner:
     params, n_envs = begin.params, begin.params["n_envs"]
-    _registry.check_training_game(params)
     sample = _registry.make_world(params, 1, "cpu")
+    if reason := why_unsearchable(get_traits(sample)):
+        command = shlex.join(["arena", "ppo", "--game", params["game"]])
+        raise ArenaError(f"{reason}; train a policy with `{command}`.")
+    _registry.check_training_game(params)
     starting.check_memory(params, sample, count_buffer_bytes(sample, n_envs), device)
     torch.manual_seed(zlib.crc32(f"{params['seed']} {begin.counters['n_samples']}".encode()))
     worldfunc = functools.partial(_registry.make_world, params, device=device)

@@ -12,7 +12,12 @@ from torch import Tensor
 from .._errors import ArenaError, check_int, refuse_exits
 from ..agents import Agent, Decision
 from ..evaluator.lineup import Lineup, apply_forfeits, validate_actions
+from ..evaluator.scoring import measure_returns
 from ..worlds import World
+from ..worlds.declarations import draw_seeds
+from ..worlds.moves import limits, replaying
+from ..worlds.seat_view import hide_secrets
+from ..worlds.traits import get_traits, why_unplayable
 
 _OPPONENT = "opponent"
 _MAX_OPENINGS = 1000
@@ -23,7 +28,8 @@ class PolicySwitch:
 
     The learner is always the one to move, in every game. The opponent moves whenever it is its
     turn, whether to open or several times running. So the learner sees, and can learn from, only
-    its own turns.
+    its own turns. In a game with chance or hidden information, each is given only what its seat may
+    see.
 
     Args:
         worldfunc: `worldfunc(n)` returns a world of `n` new games.
@@ -31,13 +37,14 @@ class PolicySwitch:
         n_envs: The number of games played at once.
         seat: The learner's seat, 0 or 1. With None it starts half of the games in each seat, and
             changes seat whenever a game ends.
-        seed: The seed of the opponent's random choices.
+        seed: The seed of the opponent's random choices, and of the cards or dice.
 
     Attributes:
-        world: The positions that the learner is to move in.
         seats: (n_envs,) int64: the learner's seat in each game.
         forfeits: A `Counter` of the games that the opponent has forfeited, by reason. They are the
             learner's wins.
+        returns: The learner's return in each game that the last step ended, in no order. That
+            counts rewards from before its first move, and games in which it had none.
 
     Example:
         ```python
@@ -64,17 +71,34 @@ class PolicySwitch:
         seed: int = 0,
     ) -> None:
         self._worldfunc, self._swapping = worldfunc, seat is None
-        self.world = worldfunc(check_int("n_envs", n_envs, minimum=1))
-        rows = torch.arange(n_envs, device=self.world.seats.device)
+        self._world = worldfunc(check_int("n_envs", n_envs, minimum=1))
+        self._traits = get_traits(self._world)
+        if fault := why_unplayable(self._traits):
+            raise ArenaError(f"This game {fault}.")
+        rows = torch.arange(n_envs, device=self._world.seats.device)
         self.seats = rows % 2
         if seat is not None:
             self.seats[:] = check_int("seat", seat, minimum=0, maximum=1)
         self.forfeits = Counter[str]()
-        self._lineup = Lineup({_OPPONENT: opponent}, self.world, stacked=False)
+        self._lineup = Lineup({_OPPONENT: opponent}, self._world, stacked=False)
         self._memory = torch.zeros((n_envs, self._lineup.memory_size), device=rows.device)
         seed = check_int("seed", seed, minimum=0, maximum=2**63 - 1)
         self._rng = torch.Generator().manual_seed(seed)
+        if self._traits.has_chance:
+            self._world = self._start_games(n_envs)
+        self._moves, self._earned = rows * 0, rows.new_zeros((n_envs, 2), dtype=torch.float64)
+        self.returns = rows.new_zeros(0, dtype=torch.float32)
         self._play_replies(torch.zeros_like(rows, dtype=torch.float32), rows >= 0)
+
+    @property
+    def world(self) -> World:
+        """The positions that the learner is to move in."""
+        return hide_secrets(self._world)
+
+    def _start_games(self, count: int) -> World:
+        if self._traits.has_chance:
+            return replaying.deal_games(self._world, draw_seeds(count, self._rng))
+        return self._worldfunc(count)
 
     def _play_moves(
         self,
@@ -85,28 +109,37 @@ class PolicySwitch:
         ended: Tensor,
     ) -> None:
         """Makes one move in the games `rows`, and updates `rewards` and `ended` in place."""
-        before = self.world[rows]
-        after, transition = before.step(actions)
+        before, seats = self._world[rows], self.seats[rows]
+        after, own = before.step(actions)
+        if not own.rewards.isfinite().all():
+            raise ArenaError(
+                "The world gave a reward of NaN or infinity; test it with check_world."
+            )
+        self._moves[rows] += 1
+        transition = limits.cut_endless_games(own, self._moves[rows], self._traits)
         transition = apply_forfeits(transition, before.seats, forfeits)
-        if forfeits:
-            after[torch.tensor(list(forfeits), device=rows.device)] = self._worldfunc(len(forfeits))
-        self.world[rows] = after
-        # If the opponent ends a new game before the learner has moved in it, there is no reward.
-        ours = transition.rewards.gather(1, self.seats[rows, None])[:, 0]
-        rewards[rows] += ours * ~ended[rows]
-        ended[rows] |= transition.terminal
-        self._memory[rows[transition.terminal]] = 0
-        if self._swapping:
-            self.seats[rows] ^= transition.terminal
+        over, paid = transition.terminal, transition.rewards
+        if (stale := over if self._traits.has_chance else over & ~own.terminal).any():
+            after[stale.nonzero()[:, 0]] = self._start_games(int(stale.sum()))
+        self._world[rows] = after
+        # What a new game pays before the learner has moved in it is no reward for any of its moves.
+        ours = paid if self._traits.is_zero_sum else paid - paid.flip(1)
+        rewards[rows] += ours.gather(1, seats[:, None])[:, 0] * ~ended[rows]
+        self._earned[rows] += paid
+        if len(done := rows[over]):
+            returns = measure_returns(self._earned[done], self._traits) * (1 - 2 * seats[over])
+            self.returns = torch.cat([self.returns, returns.float()])
+            ended[done], self._memory[done], self._moves[done], self._earned[done] = True, 0, 0, 0
+            self.seats[done] ^= self._swapping
 
     def _play_replies(self, rewards: Tensor, ended: Tensor) -> None:
         """Lets the opponent move until it is the learner's turn in every game."""
         for _ in range(_MAX_OPENINGS):
-            if not len(rows := (self.world.seats != self.seats).nonzero()[:, 0]):
+            if not len(rows := (self._world.seats != self.seats).nonzero()[:, 0]):
                 return
             seeds = torch.randint(2**62, rows.shape, generator=self._rng).to(rows.device)
             memory = self._memory[rows]
-            actions, forfeits = self._lineup.actions(self.world[rows], rows * 0, seeds, memory)
+            actions, forfeits = self._lineup.actions(self._world[rows], rows * 0, seeds, memory)
             self._memory[rows] = memory
             self.forfeits.update(forfeits.values())
             self._play_moves(rows, actions, forfeits, rewards, ended)
@@ -120,20 +153,25 @@ class PolicySwitch:
             move: The learner's `Decision`, which may forfeit games, or its (n_envs,) actions.
 
         Returns:
-            The learner's (n_envs,) float32 rewards, and an (n_envs,) bool mask of the games that
-            ended. Those have started again.
+            The learner's (n_envs,) float32 rewards from these moves, less the opponent's if the
+            game is not zero-sum, and an (n_envs,) bool mask of the games that ended. Those have
+            started again.
 
         Raises:
             IllegalMoveError: If one of the learner's actions is illegal.
             AgentError: If the opponent fails.
+            ArenaError: If a reward is NaN, or the learner forfeits a game that has scores.
         """
         device = self.seats.device
         if not isinstance(move, Decision):
             move = Decision(torch.as_tensor(move, device=device))
         rows = torch.arange(len(self.seats), device=device)
         rewards, ended = torch.zeros(len(rows), device=device), rows < 0
-        self.world, self.seats = self.world[rows], self.seats.clone()  # the caller may hold the old
-        actions = validate_actions(move, self.world)
+        if move.forfeits and self._traits.has_scores:
+            raise ArenaError("The learner gave a game up, and that has no score in this game.")
+        # The caller may hold the old ones.
+        self._world, self.seats = self._world[rows], self.seats.clone()
+        actions, self.returns = validate_actions(move, self._world), rewards[:0]
         self._play_moves(rows, actions, dict(move.forfeits), rewards, ended)
         self._play_replies(rewards, ended)
         return rewards, ended

@@ -43,6 +43,11 @@ class SeatView:
         return f"SeatView({self.n_envs} games)"
 
 
+def get_whole_world(world: Any) -> World:
+    """Returns the world behind a view, for code that only makes other games of its kind."""
+    return world._SeatView__world if isinstance(world, SeatView) else world  # type: ignore[attr-defined]
+
+
 def hide_secrets(world: World) -> Any:
     """Returns a world as agents get it: a `SeatView` if it has chance or hides anything."""
     traits = get_traits(world)

@@ -21,6 +21,7 @@ import torch
 from ..._errors import ArenaError, IllegalMoveError, check_int
 from ...worlds import World
 from ...worlds.moves import replaying
+from ...worlds.traits import get_traits
 from ..protocol import RESIGNED, Decision, resolve_seeds, split_outcomes
 from .dialects import GTP, LIMITS, UCI, Position, choose_capture
 from .process import Fault, Process
@@ -260,7 +261,7 @@ class Engine:
         if self._leaves_dead and re.match(_GO, rules) and "cleanup" not in self._identity:
             commands = "kgs-genmove_cleanup nor final_status_list"
             raise ArenaError(f"{self.name} knows neither {commands}, {_DEAD_STONES}")
-        return bool(re.match(self._preset.plays, rules))
+        return bool(re.match(self._preset.plays, rules)) and not get_traits(world).has_secrets
 
     def _refuse_if_broken(self) -> None:
         often = self._faults >= max(_IN_ALL, self._moves / _MOVES_PER_FAULT)

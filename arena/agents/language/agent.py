@@ -15,6 +15,7 @@ import torch
 from ..._errors import ArenaError, IllegalMoveError, NetworkError
 from ..._kernels import hardware
 from ...worlds import World
+from ...worlds.traits import Traits, get_traits
 from ..baselines import draw_uniform
 from ..protocol import Decision, resolve_seeds, split_outcomes
 from .model import LanguageModel, sample_columns
@@ -31,6 +32,17 @@ _ANSWER_TOKENS = 12
 _BATCH_BYTES = 1 << 30
 
 
+def check_game(traits: Traits, free_text: bool) -> None:
+    """Raises if a language model cannot play this kind of game."""
+    if traits.hides_information:
+        raise ArenaError(
+            "A language model reads the whole game so far, and would see what this one hides; "
+            "play it with a network."
+        )
+    if traits.has_scores and free_text:
+        raise ArenaError("Free text may forfeit, which has no score in this game; leave it out.")
+
+
 @dataclass(frozen=True)
 class Turn:
     """What the model was shown and what it said, as tokens, so that it can be scored again."""
@@ -44,7 +56,7 @@ class LanguageAgent:
     """A causal language model from transformers, as an agent. It needs `pip install transformers`.
 
     It scores each legal move, and samples among them by their probabilities. It plays any world
-    that has `history` and `move_names`. None of a model's own code is ever run.
+    that has `history` and `move_names`, and hides nothing. None of a model's own code is ever run.
 
     A move ends as a turn does in the chat template, or with the tokenizer's end token. A template
     that takes `enable_thinking` gets false. The trial's texts are at most 16 tokens, so it cannot
@@ -107,6 +119,7 @@ class LanguageAgent:
 
     def _list_moves(self, world: Any) -> list[dict[str, int]]:
         """Returns each game's legal actions, by their moves' names."""
+        check_game(get_traits(world), self.free_text)
         if not (hasattr(world, "history") and hasattr(world, "move_names")):
             raise ArenaError("A language model needs a world with history and move_names methods.")
         games, actions = world.valid.nonzero().T

@@ -28,12 +28,15 @@ from ...networks.examining import find_reading
 from ...networks.models import Model, use_eval_mode
 from ...networks.outputs import Reading
 from ...worlds import World
-from ...worlds.moves.replaying import WorldFunc
+from ...worlds.moves.replaying import WorldFunc, deal_samples
+from ...worlds.traits import get_traits
 
 Sample = dict[str, Any]
-ROUNDED = ("observations", "values", "policy")  # the keys of samples that rounding may move
+ROUNDED = ("observations", "rewards", "values", "policy")  # the keys that rounding may move
 
 _GAMES, _LONGEST, _FEWEST_GAMES, _HALF_LIFE = 100, 2_000, 8, 100  # the second and last in moves
+# A rare deal or payoff takes more games to meet, so batches go on to so many, or so many moves.
+_BATCHES, _ENOUGH_MOVES = 20, 5_000
 _OPENING, _ENDING = 3, 5  # so many positions are the start, and one in so many is a game's last
 _NETWORK_STRIDE = 3  # a network gives numbers, and so needs fewer positions than an agent does
 _SEEDS, _DRAWS = 4, 12  # an agent's moves in each position, if it repeats itself and if not
@@ -52,12 +55,12 @@ def round_numbers(values: Any, digits: int) -> list[float]:
     return [float(f"{value:.{digits}g}") for value in np.ravel(values).tolist()]
 
 
-def _measure_gap(a: Any, b: Any) -> float:
+def _measure_gap(a: Any, b: Any, least: float = 1e-2) -> float:
     """Returns the root mean square of two lists' difference, as a share of their size."""
     a, b = np.asarray(a, float), np.asarray(b, float)
     if a.shape != b.shape:
         return np.inf
-    return float(np.linalg.norm(a - b) / (max(np.linalg.norm(a), np.linalg.norm(b)) + 1e-2))
+    return float(np.linalg.norm(a - b) / (max(np.linalg.norm(a), np.linalg.norm(b)) + least))
 
 
 @contextlib.contextmanager
@@ -74,10 +77,17 @@ def _seed_everything(seed: int, device: torch.device) -> Iterator[None]:
             np.random.set_state(numpy)  # noqa: NPY002
 
 
-def _play_at_random(worldfunc: WorldFunc) -> Iterator[tuple[int, torch.Tensor, World, Any]]:
+def _start_games(worldfunc: WorldFunc, batch: int = 0) -> World:
+    world = worldfunc(1)
+    return deal_samples(world, _GAMES, batch) if get_traits(world).has_chance else worldfunc(_GAMES)
+
+
+def _play_at_random(
+    worldfunc: WorldFunc, batch: int = 0
+) -> Iterator[tuple[int, torch.Tensor, World, Any]]:
     """Yields each ply of some seeded games, with their numbers, their world and its transition."""
-    world, games = worldfunc(_GAMES), torch.arange(_GAMES)
-    for ply in range(_LONGEST):
+    world, games = _start_games(worldfunc, batch), torch.arange(_GAMES)
+    for ply in range(batch * _LONGEST, (batch + 1) * _LONGEST):
         after, transition = world.step(draw_random_moves(world, ply))
         yield ply, games, world, transition
         going = ~transition.terminal.cpu()
@@ -90,7 +100,7 @@ def _play_at_random(worldfunc: WorldFunc) -> Iterator[tuple[int, torch.Tensor, W
 
 def choose_positions(worldfunc: WorldFunc) -> World:
     """Returns positions from every stage of a game, which are the same on every call."""
-    chosen = worldfunc(_GAMES)
+    chosen = _start_games(worldfunc)
     for ply, games, world, transition in _play_at_random(worldfunc):
         drawn = draw_uniform((games << 32) + ply, 1)[:, 0] * (ply + 1) < 1  # a reservoir of one
         last = (games % _ENDING == 0) & transition.terminal.cpu()
@@ -104,17 +114,30 @@ class GameBehaviour:
     """The turns, legal moves, results and observations of seeded random games."""
 
     def __init__(self, worldfunc: WorldFunc) -> None:
-        steps, seen = hashlib.sha256(), torch.zeros(_GAMES, dtype=torch.float64)
-        for ply, games, world, transition in _play_at_random(worldfunc):
-            for tensor in (world.seats, world.valid, transition.terminal, transition.rewards):
-                steps.update(tensor.cpu().to(torch.int8).contiguous().numpy().tobytes())
-            obs = world.obs.cpu().flatten(1).double()
-            seen[games] += obs @ _draw_weights(ply, obs.shape[1])
+        steps, traits, moves = hashlib.sha256(), get_traits(worldfunc(1)), 0
+        seen, paid = torch.zeros((2, _GAMES), dtype=torch.float64)
+        for batch in range(_BATCHES if traits.is_listed else 1):
+            for ply, games, world, transition in _play_at_random(worldfunc, batch):
+                exact = [world.seats, world.valid, transition.terminal, transition.rewards]
+                if traits.has_scores:  # which rounding may move
+                    paid[games] += exact.pop().cpu().double() @ _draw_weights(ply, 2)
+                for tensor in exact:
+                    steps.update(tensor.cpu().to(torch.int8).contiguous().numpy().tobytes())
+                obs = world.obs.cpu().flatten(1).double()
+                seen[games] += obs @ _draw_weights(ply, obs.shape[1])
+                moves += len(games)
+            if moves >= _ENOUGH_MOVES:
+                break
         self.sample = {"steps": steps.hexdigest()[:16], "observations": round_numbers(seen, 6)}
+        if traits.has_scores:
+            self.sample["rewards"] = round_numbers(paid, 6)
 
     def matches(self, recorded: Sample) -> bool:
-        gap = _measure_gap(self.sample["observations"], recorded.get("observations"))
-        return self.sample["steps"] == recorded.get("steps") and gap <= _GAME_ROUNDING
+        gaps = (
+            _measure_gap(self.sample["observations"], recorded.get("observations")),
+            _measure_gap(self.sample.get("rewards", 0), recorded.get("rewards", 0), least=1e-30),
+        )
+        return self.sample["steps"] == recorded.get("steps") and max(gaps) <= _GAME_ROUNDING
 
 
 class NetworkBehaviour:

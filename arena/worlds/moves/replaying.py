@@ -14,6 +14,7 @@ from typing import Any
 import torch
 
 from ..._errors import ArenaError, IllegalMoveError
+from ..._kernels.tensor_bits import mix
 from ..protocol import World
 from ..traits import Traits
 from . import chess_notation
@@ -58,6 +59,11 @@ def deal_games(world: Any, seeds: torch.Tensor) -> World:
     if not callable(getattr(world, "deal", None)):
         raise ArenaError("A world that has chance needs deal(seeds), which starts seeded games.")
     return world.deal(seeds.to(world.seats.device))
+
+
+def deal_samples(world: World, count: int, batch: int = 0) -> World:
+    """Returns new games of a world that has chance, which are the same on every call."""
+    return deal_games(world, mix(~torch.arange(batch * count, (batch + 1) * count)) & 2**63 - 1)
 
 
 def split_position(line: Sequence[Any]) -> tuple[str, Sequence[Any]]:
