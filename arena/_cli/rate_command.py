@@ -40,7 +40,9 @@ def rate(
     wins2: Annotated[str | None, _column("the second player's wins")] = None,
     draws: Annotated[str | None, _column("draws")] = None,
     games: Annotated[str | None, _column("games played")] = None,
-    opening: Annotated[str | None, _column("openings, which pair games up")] = None,
+    opening: Annotated[str | None, _column("openings or deals, which pair games up")] = None,
+    return1: Annotated[str | None, _column("the first's returns, to rate by their mean")] = None,
+    return2: Annotated[str | None, _column("the other's returns")] = None,
     outcomes: Annotated[
         str | None, make_option("What results mean for the first player: '0=draw,crash=loss'.")
     ] = None,

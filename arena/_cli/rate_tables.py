@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import pandas as pd
@@ -20,16 +20,19 @@ from .. import ratings
 from .._errors import ArenaError
 from .._ledger import Ledger
 from .._ledger import ratings as stored_ratings
+from .._ledger.conditions import BOOK_MARK, is_difference, is_scored
 from .._ledger.names import find_player
 from ..ratings import fitting, head_to_head, sequential
 from ..ratings.diagnostics import abridge_names
 from ..ratings.fitting import ELO_PER_EELO
 from ..ratings.reading.text import tidy_cell
-from ..ratings.results import SEATLESS, TOTALS
+from ..ratings.results import RETURN, SEATLESS, TOTALS
 
 # 1 is an error, and 2 a mistake in the command line.
 _STATUSES = {"H1": 0, "H0": 3, None: 4}
 _VERDICTS = {"H1": "Accepted (H1)", "H0": "Rejected (H0)", None: "Undecided"}
+_OF_EELO, _OF_SCORES = ("eelo", "stderr", "bound"), ("score", "score_stderr", "is_difference")
+_DIFFERENCE = "{} is not zero-sum, so a score is a player's return less its opponent's"
 
 
 @dataclass(frozen=True)
@@ -43,8 +46,14 @@ class RateOptions:
         return ELO_PER_EELO if self.elo else 1.0
 
 
+def _refuse_elo(results: pd.DataFrame, view: RateOptions) -> None:
+    if view.elo and RETURN in results:
+        raise ArenaError("These games are rated by mean return, which has no Elo; leave out --elo.")
+
+
 def fit_table(results: pd.DataFrame, anchor: str | None, view: RateOptions) -> pd.DataFrame:
     """Fits results, and returns the ratings with each player's bound and group."""
+    _refuse_elo(results, view)
     fit, elo = ratings.fit(results, anchor, view.first_move), view.elo
     table = fit.elo() if elo else fit.table.copy()
     if view.nash:
@@ -55,7 +64,10 @@ def fit_table(results: pd.DataFrame, anchor: str | None, view: RateOptions) -> p
     table = table.assign(group=table.index.map(group)).sort_values("group", kind="stable")
     if fit.first_move:
         value, error = (x * view.unit for x in fit.first_move)
-        console.say(f"Moving first is worth {value:.3f} ± {error:.3f} {'Elo' if elo else 'eElo'}.")
+        unit, digits = "Elo" if elo else "eElo", 3
+        if fit.unit == "score":
+            unit, digits = "a game", max(digits, fitting.count_decimals(error))
+        console.say(f"Moving first is worth {value:z.{digits}f} ± {error:.{digits}f} {unit}.")
         table = table.assign(first_move=value, first_move_stderr=error)
     return table
 
@@ -67,12 +79,13 @@ def run_sequential_test(
 
     `options` are the test's bounds, alpha and beta.
     """
-    bounds, alpha, beta = options
-    test = sequential.SequentialTest.from_options(bounds, alpha, beta, "Elo" if view.elo else None)
     if not paths or view.first_move or view.nash:
         takes = "a FILE, and no --first-move or --nash"
         raise ArenaError(f"--sprt takes {takes}; or use `arena match`.")
-    results = ratings.read(paths, **columns)
+    _refuse_elo(results := ratings.read(paths, **columns), view)
+    unit = "score" if RETURN in results else "Elo" if view.elo else None
+    bounds, alpha, beta = options
+    test = sequential.SequentialTest.from_options(bounds, alpha, beta, unit)
     results = results[results["player1"] != results["player2"]]
     if len(players := list(pd.unique(results[["player1", "player2"]].to_numpy().ravel()))) != 2:
         found = abridge_names(players) or "none"
@@ -84,11 +97,12 @@ def run_sequential_test(
     if results.attrs[TOTALS]:
         console.say("The counts are taken for totals over both seats, so the games are not paired.")
         results.attrs[SEATLESS] = list(paths)
-    if not sequential.count_outcomes(results, player).any():
-        raise ArenaError(
-            "--sprt needs games from both seats, and these are all from one; for totals over both, "
-            "give a row under the titles player,opponent,wins,losses,draws."
-        )
+    counts = sequential.count_outcomes(results, player)
+    if not (counts[0] if unit == "score" else counts).any():
+        fix = "for totals over both, give a row under the titles player,opponent,wins,losses,draws"
+        if unit == "score":
+            fix = "put the first mover first in each row, or add a column `seat`"
+        raise ArenaError(f"--sprt needs games from both seats, and these are all from one; {fix}.")
     for caveat in caveats:
         if caveat.kind == "repeats":
             warnings.warn(str(caveat), ratings.RatingWarning, stacklevel=2)
@@ -100,21 +114,30 @@ def show_match(found: Any, style: Format, unit: float = 1.0) -> None:
     name = "eelo" if unit == 1 else "elo"
     if style is Format.table:
         sign = {"lower": "at least ", "upper": "at most ", "": ""}[found.bound]
-        gap = f"{found.eelo * unit:+.3f} ± {found.stderr * unit:.3f} {name.replace('elo', 'Elo')}"
+        gap = head_to_head.describe_gap(found)
+        if unit != 1:
+            gap = f"{found.eelo * unit:+.3f} ± {found.stderr * unit:.3f} Elo"
         if unit == 1 and found.sprt_unit in ("Elo", "nElo"):
             gap += f" ({found.eelo * ELO_PER_EELO:+.1f} ± {found.stderr * ELO_PER_EELO:.1f} Elo)"
         print(make_printable(f"{found.a} against {found.b}: {sign}{gap}"))
+        if found.is_difference:
+            print(_DIFFERENCE.format("The game"))
         tally = f"{found.wins:,} won, {found.draws:,} drawn, {found.losses:,} lost"
         print(f"{found.games:,} games: {tally}")
         if found.random_openings:
             print(f"{found.random_openings:,} began with random moves, or they would all be alike")
         print(f"Likelihood of superiority: {found.superiority:.1%}")
         if found.llr is not None:
-            test = f"{found.sprt[0]:g} against {found.sprt[1]:g} {found.sprt_unit}"
+            units = "a game" if found.sprt_unit == "score" else found.sprt_unit
+            test = f"{found.sprt[0]:g} against {found.sprt[1]:g} {units}"
             verdict = _VERDICTS[found.verdict]
             print(f"{verdict}: {test} has a log-likelihood ratio of {found.llr:.3f}")
     else:
-        row = asdict(found) | {"eelo": found.eelo * unit, "stderr": found.stderr * unit}
+        row = asdict(found)
+        if found.score is None:
+            row |= {"eelo": found.eelo * unit, "stderr": found.stderr * unit}
+        for key in _OF_SCORES if found.score is None else _OF_EELO:
+            del row[key]
         row["sprt_low"], row["sprt_high"] = row.pop("sprt") or (None, None)
         console.show(pd.DataFrame([row]).rename(columns={"eelo": name}), style)
     if found.llr is not None:
@@ -125,15 +148,25 @@ def rate_ledger(anchor: str | None, view: RateOptions) -> pd.DataFrame:
     """Returns the ratings of each league in the ledger, or of each that `anchor` has played in."""
     ledger, tables = Ledger(), []
     names = stored_ratings.current_names(ledger)
-    for rules in ledger.rules():
+    has_eelo = not all(map(is_scored, leagues := ledger.rules()))
+    for rules in leagues:
         results = ledger.details_by_name(rules, names.get(rules))
         players = results.player1.cat.categories
-        if (zero := find_player(anchor or REFERENCE, list(players))) or anchor is None:
+        zero = find_player(anchor or REFERENCE, list(players))
+        is_dealt = is_scored(rules) or (BOOK_MARK not in rules and results["opening"].notna().all())
+        if is_dealt and not (zero or anchor):  # where nothing can search, that is the whole ladder
+            zero = find_player("random", list(players))
+        if zero or anchor is None:
             if not zero:
                 console.say(f"The ratings in {rules} count from their mean; --anchor picks a zero.")
-            tables.append(fit_table(results, zero, view))
+            if is_difference(rules):
+                console.say(_DIFFERENCE.format(rules) + ".")
+            own = replace(view, elo=False) if has_eelo and is_scored(rules) else view
+            tables.append(fit_table(results, zero, own))
             tables[-1].insert(0, "rules", rules)
     if not tables:
         lacks = "no games" if anchor is None else f"no games of {anchor!r}"
         raise ArenaError(f"{files.root()} holds {lacks}; run `arena play`, or give a FILE to rate.")
-    return pd.concat(tables)
+    table = pd.concat(tables)
+    first = [column for column in ("rules", "eelo", "elo", "score") if column in table]
+    return table[[*first, *table.columns.drop(first)]]

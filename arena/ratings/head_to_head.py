@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import special
 
 from . import fitting, sequential
-from .results import COLUMNS
+from .results import COLUMNS, DIFFERENCE
 from .sequential import SequentialTest
 
 
@@ -21,8 +21,8 @@ class Match:
     Attributes:
         a: The first player's name.
         b: The second player's name.
-        eelo: The gap: the log-odds of `a`'s share of the points.
-        stderr: Its standard error.
+        eelo: The gap: the log-odds of `a`'s share of the points. None in a game with scores.
+        stderr: Its standard error, or likewise None.
         bound: `lower` or `upper` if a perfect score makes the gap only a bound, and else empty.
         games: The games played, from both seats.
         wins: The games that `a` won.
@@ -34,14 +34,19 @@ class Match:
         llr: The sequential test's log-likelihood ratio, or None if there was no test.
         verdict: `H1` if the test accepted its higher gap, `H0` if its lower one, and None if it
             reached neither or there was no test.
-        sprt_unit: The unit that `sprt` was given in: `eElo`, `Elo` or `nElo`. None with no test.
+        sprt_unit: The unit that `sprt` was given in: `eElo`, `Elo`, `nElo`, or `score` for the
+            game's own. None with no test.
         random_openings: The games that began with random moves, as two greedy policies' do.
+        score: `a`'s mean return a game, with the two seats counted equally. None in a game with no
+            scores. In one that has them, a win is a game that ended ahead.
+        score_stderr: Its standard error, in which a deal's two games are one sample, or None.
+        is_difference: Whether the game is not zero-sum, so that `score` is `a`'s return less `b`'s.
     """
 
     a: Hashable
     b: Hashable
-    eelo: float
-    stderr: float
+    eelo: float | None
+    stderr: float | None
     bound: str
     games: int
     wins: int
@@ -53,6 +58,17 @@ class Match:
     verdict: str | None
     sprt_unit: str | None
     random_openings: int = 0
+    score: float | None = None
+    score_stderr: float | None = None
+    is_difference: bool = False
+
+
+def describe_gap(found: Match) -> str:
+    """Returns a match's gap and its error, with their unit."""
+    if found.score is None:
+        return f"{found.eelo:+.3f} ± {found.stderr:.3f} eElo"
+    digits = max(3, fitting.count_decimals(found.score_stderr))
+    return f"{found.score:+z.{digits}f} ± {found.score_stderr:.{digits}f} a game"
 
 
 def summarise_match(
@@ -60,7 +76,7 @@ def summarise_match(
 ) -> Match:
     """Sums up results that are all between `a` and `b`."""
     fit, first = fitting.fit_without_warnings(results, b), results["player1"] == a
-    eelo, stderr = fit.difference(a, b)
+    (gap, stderr), is_scored = fit.difference(a, b), fit.unit == "score"
     won, lost, draws = (results[column].fillna(0) for column in COLUMNS[2:5])
     wins, losses = round(won.where(first, lost).sum()), round(lost.where(first, won).sum())
     drawn = round(draws.sum())
@@ -68,14 +84,17 @@ def summarise_match(
     return Match(
         a,
         b,
-        eelo,
-        stderr,
+        eelo=None if is_scored else gap,
+        stderr=None if is_scored else stderr,
+        score=gap if is_scored else None,
+        score_stderr=stderr if is_scored else None,
+        is_difference=bool(results.attrs.get(DIFFERENCE)),
         bound=fit.bounds.get(a, ""),
         games=wins + drawn + losses,
         wins=wins,
         draws=drawn,
         losses=losses,
-        superiority=float(special.ndtr(eelo / stderr)) if stderr else math.nan,
+        superiority=float(special.ndtr(gap / stderr)) if stderr else math.nan,
         sprt=(test.low, test.high) if test else None,
         llr=llr,
         verdict=test.verdict(llr) if test and llr is not None else None,

@@ -14,6 +14,7 @@ from .._errors import ArenaError
 
 COLUMNS = ("player1", "player2", "wins1", "wins2", "draws", "opening", "game")
 RETURN = "return1"  # the column that a table of scores has too: the first mover's, in one game
+DIFFERENCE = "_difference"  # in attrs: whether that is its lead, since the game is not zero-sum
 FIXED = "_fixed"  # in attrs: the players of a store's league that are no snapshots
 SEATLESS = "_seatless"  # in attrs: the files whose rows do not say who moved first
 TOTALS = "_totals"  # in attrs: whether some rows may sum up two players' games from both seats

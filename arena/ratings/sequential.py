@@ -13,7 +13,7 @@ from scipy import optimize, special
 
 from .._errors import ArenaError
 from .fitting import ELO_PER_EELO
-from .results import SEATLESS, NumberedResults, Results
+from .results import RETURN, SEATLESS, NumberedResults, Results
 
 _UNSEEN = 1e-3  # the count that an outcome gets if it has not happened, as in fishtest
 _FEWEST_PAIRS, _MOST_PAIRS = 8, 512  # in a batch
@@ -21,7 +21,8 @@ _MOST_ROUNDS = 100
 _SUSPECT = 1  # bounds with no unit that are further apart than this may not be meant as eElo
 # Each unit's count to the eElo, and its widest bound. Past 230, `_fit_nelo` has no first tangent.
 _UNITS = {"eElo": (1.0, 10), "Elo": (ELO_PER_EELO, 1738), "nElo": (ELO_PER_EELO, 200)}
-_SPELLINGS = {unit.lower(): unit for unit in _UNITS}
+_SPELLINGS = {unit.lower(): unit for unit in (*_UNITS, "score")}
+_FIRST_DEALS = 128  # a test of scores first looks here, so that rare large returns have shown
 _BOUND = re.compile(r"^[\s\[(]*(.*?)[\s\])]*([a-z]*)[\s\])]*$")
 
 
@@ -61,8 +62,43 @@ def count_pairs(results: Results, player: Hashable) -> np.ndarray:
     return counts + _count_paired(loose)
 
 
-def count_outcomes(results: Results, player: Hashable) -> np.ndarray:
-    """Returns `count_pairs`, or `player`'s losses, draws and wins if the seats are not known."""
+def _average_deals(games: np.ndarray, returns: np.ndarray) -> np.ndarray:
+    """Returns the mean of the two seats' mean returns in each deal, from (2, deals) sums."""
+    means, whole = returns / np.maximum(games, 1), games.min(0) > 0
+    # A few deals with one seat's game are pairs under way. If most are so, none was paired.
+    if whole.mean() >= 0.5:
+        return means[:, whole].mean(0)
+    first, second = (means[seat, ~whole & (games[seat] > 0)] for seat in (0, 1))
+    pairs = min(len(first), len(second))
+    return np.append(means[:, whole].mean(0), (first[:pairs] + second[:pairs]) / 2)
+
+
+def _count_returns(results: Any, player: Hashable) -> np.ndarray:
+    """Returns the counts of `player`'s mean returns a deal, above those returns.
+
+    The first and last have not happened. They are a loss and a win of twice the largest return so
+    far, or more after only a few deals, and stand for the rare outcomes that are yet to come.
+    """
+    deals = NumberedResults(results, [player]).pairs()[1].deals
+    if deals is None or not len(deals.pair):
+        return np.zeros((2, 2))
+    if results.attrs.get(SEATLESS):
+        means = deals.returns.sum(0) / deals.games.sum(0)
+    else:
+        means = _average_deals(deals.games, deals.returns)
+    values, counts = np.unique(means, return_counts=True)
+    largest = np.abs(deals.returns / np.maximum(deals.games, 1)).max()
+    reach = 2 * largest * max(1, _FIRST_DEALS / max(len(means), 1))
+    return np.stack([np.pad(counts, 1), np.r_[-reach, values, reach]])
+
+
+def count_outcomes(results: Any, player: Hashable) -> np.ndarray:
+    """Returns `count_pairs`, or `player`'s losses, draws and wins if the seats are not known.
+
+    With scores there are two rows: the counts, and the returns that they count.
+    """
+    if RETURN in getattr(results, "columns", ()):
+        return _count_returns(results, player)
     if not getattr(results, "attrs", {}).get(SEATLESS):
         return count_pairs(results, player)
     return _split_outcomes(NumberedResults(results, [player]).pairs()[1]).sum((0, 2))
@@ -124,12 +160,29 @@ class SequentialTest:
     beta: float
     unit: str = "eElo"
 
-    @classmethod
+    @staticmethod
     def from_options(
-        cls, bounds: Any, alpha: float, beta: float, usual_unit: str | None = None
+        bounds: Any, alpha: float, beta: float, usual_unit: str | None = None
     ) -> SequentialTest:
-        """Checks a test's options. Bounds with no unit have `usual_unit`, or if narrow eElo."""
+        """Checks a test's options. Bounds with no unit have `usual_unit`, or if narrow eElo.
+
+        A game with scores has the `usual_unit` "score", and takes no other.
+        """
         low, high, unit = _parse_bounds(bounds)
+        for name, rate in (("alpha", alpha), ("beta", beta)):
+            if not (isinstance(rate, int | float) and 0 < rate < 0.5):
+                raise ArenaError(f"{name} must be above 0 and under 0.5, not {rate!r}.")
+        if usual_unit == "score":
+            if unit not in (None, "score"):
+                raise ArenaError(
+                    f"These games have scores, and no {unit}; give sprt as two mean returns a game "
+                    "with no unit, such as 0,0.1."
+                )
+            if not -math.inf < low < high < math.inf:
+                raise ArenaError(f"sprt needs a lower mean return and then a higher, not {bounds}.")
+            return _ScoreTest(low, high, alpha, beta, "score")
+        if unit == "score":
+            raise ArenaError("These games have no scores; give sprt in eelo, elo or nelo.")
         if not (unit := unit or usual_unit) and high - low > _SUSPECT:
             given = f"{low:g},{high:g}"
             raise ArenaError(
@@ -140,10 +193,7 @@ class SequentialTest:
         if not -widest <= low < high <= widest or (high - low) / scale < 1e-4:
             wanted = f"a lower gap and then a higher, within ±{widest} {unit}"
             raise ArenaError(f"sprt needs {wanted}, not {bounds}.")
-        for name, rate in (("alpha", alpha), ("beta", beta)):
-            if not (isinstance(rate, int | float) and 0 < rate < 0.5):
-                raise ArenaError(f"{name} must be above 0 and under 0.5, not {rate!r}.")
-        return cls(low, high, alpha, beta, unit)
+        return SequentialTest(low, high, alpha, beta, unit)
 
     @property
     def _gaps(self) -> np.ndarray:
@@ -162,6 +212,10 @@ class SequentialTest:
         spread = -special.ndtri([self.alpha, self.beta]) @ np.sqrt(scores * (1 - scores) / 2)
         return math.ceil((spread / (scores[1] - scores[0])) ** 2)
 
+    def estimate_pairs(self, counts: np.ndarray) -> int:
+        """As `fixed_pairs`, in the light of what `count_outcomes` gives so far."""
+        return self.fixed_pairs
+
     def llr(self, counts: np.ndarray) -> float:
         """Returns the log-likelihood ratio of H1 to H0, for what `count_outcomes` gives."""
         if not counts.any():
@@ -179,4 +233,34 @@ class SequentialTest:
         look = 0
         while look <= pairs:
             look += min(max(_FEWEST_PAIRS, self.fixed_pairs // 100, look // 16), _MOST_PAIRS)
+        return look
+
+
+class _ScoreTest(SequentialTest):
+    """A test of a mean return. It takes no shape for granted: the likelihood is Owen's (1988)."""
+
+    def _measure_reach(self, returns: np.ndarray) -> float:
+        return max(returns[-1], 2 * abs(self.low), 2 * abs(self.high))
+
+    def estimate_pairs(self, counts: np.ndarray) -> int:
+        (times, returns), width = counts, self.high - self.low
+        shares = times / max(times.sum(), 1)
+        variance = shares @ np.square((returns - shares @ returns) / width)
+        # Where few deals differ, what takes time is to rule out a rare large return.
+        rare = max(np.abs(self.limits)) * self._measure_reach(returns) / width
+        return math.ceil(max(special.ndtri([self.alpha, self.beta]).sum() ** 2 * variance, rare))
+
+    def llr(self, counts: np.ndarray) -> float:
+        times, returns = counts
+        if not times.any():
+            return 0.0
+        times, reach = np.maximum(times, _UNSEEN), self._measure_reach(returns)
+        returns = np.r_[-1, returns[1:-1] / reach, 1]
+        low, high = (_tilt_counts(times, returns - mean / reach) for mean in (self.low, self.high))
+        return float(times @ np.log(low / high))
+
+    def next_look(self, pairs: int) -> int:
+        look = _FIRST_DEALS
+        while look <= pairs:
+            look += max(_FIRST_DEALS // 4, look // 16)
         return look

@@ -23,6 +23,7 @@ from .. import _registry, schedules
 from .._errors import ArenaError, check_int, refuse_exits
 from .._kernels import hardware
 from .._ledger import Ledger, ratings
+from .._ledger.conditions import is_difference, is_scored
 from .._params import FULL_PRECISION
 from ..agents import Engine, ReferenceAgent
 from ..ratings import RatingWarning, head_to_head, sequential
@@ -106,24 +107,31 @@ class _HeadToHead:
 
     def summarise(self, test: SequentialTest | None) -> Match:
         found = head_to_head.summarise_match(self._read_results(), self._ids[0], self._ids[1], test)
-        return dataclasses.replace(found, a=self._names[0], b=self._names[1])
+        a, b = self._names
+        return dataclasses.replace(found, a=a, b=b, is_difference=is_difference(self._book.rules))
+
+    def choose_budget(self, test: SequentialTest) -> int:
+        """Returns the games from each seat at which a test gives up, unless it is told."""
+        pairs = test.estimate_pairs(sequential.count_outcomes(self._read_results(), self._ids[0]))
+        return min(_BUDGET_IN_FIXED_TESTS * max(pairs, test.next_look(0)), _MOST_GAMES)
 
 
 def _play_until_verdict(
-    series: _HeadToHead, test: SequentialTest, most: int, meter: Meter | None
+    series: _HeadToHead, test: SequentialTest, budget: int | None, meter: Meter | None
 ) -> Match:
-    """Plays batches until the test decides, each seat has had `most` games, or games only repeat.
+    """Plays batches until the test decides, a seat has had `budget` games, or games only repeat.
 
     A batch counts only once all of its games have ended, since the short ones end first.
     """
-    games, counted = series.count_games() or min(test.next_look(0), most), -1.0
+    games, counted = series.count_games() or min(test.next_look(0), budget or _MOST_GAMES), -1.0
     while True:
         series.play(games)
         found, games = series.summarise(test), series.count_games()
         repeating, counted = series.count_pairs() <= counted, series.count_pairs()
+        most = budget or series.choose_budget(test)
         last = bool(found.verdict) or games >= most or repeating
         if meter and found.llr is not None:
-            (low, high), gap = test.limits, f"{found.eelo:+.3f} ± {found.stderr:.3f} eElo"
+            (low, high), gap = test.limits, head_to_head.describe_gap(found)
             text = f"{found.games:,} games, {gap}, LLR {found.llr:+.2f} ({low:.2f} to {high:.2f})"
             meter.show(1 if last else max(found.llr / low, found.llr / high), text, last=last)
         if last:
@@ -162,6 +170,8 @@ def match(
     Bounds in it go up to ±200. Where an opening has several games from each seat, or there is no
     book, the test's counts are the mean over all ways to pair them. A repeated game counts once.
 
+    A game with scores is judged by `a`'s mean return, and `sprt` is in the game's own units.
+
     Args:
         a: The player that is in question: a snapshot such as `RUN:3` or `RUN:3@16`, a run for its
             newest snapshot, a rung, an engine, a registered agent's name, or any agent. A Python
@@ -174,7 +184,7 @@ def match(
         alpha: The test's chance of accepting H1 when H0 is true.
         beta: Its chance of accepting H0 when H1 is true.
         budget: The test stops undecided at this many games in all. None is five times as many as a
-            test of fixed size would need.
+            test of fixed size would need, which with scores goes by how much they have varied.
         nodes: The search nodes of a snapshot that gives none after `@`. None is its run's own.
         precision: `fp32` or `bf16`, for snapshots' networks.
         greedy: Whether snapshots play their search's likeliest move, and do not draw one.
@@ -203,12 +213,11 @@ def match(
         print(found.verdict, found.games, found.eelo)
         ```
     """
-    test = None if sprt is None else SequentialTest.from_options(sprt, alpha, beta)
-    if (games if test else budget) is not None:
+    if (budget if sprt is None else games) is not None:
         raise ArenaError("games is for a match of fixed size, and budget is for one with sprt.")
-    if not test and (alpha, beta) != (_RATE, _RATE):
+    if sprt is None and (alpha, beta) != (_RATE, _RATE):
         raise ArenaError("alpha and beta are a sequential test's; give sprt too.")
-    most = _BUDGET_IN_FIXED_TESTS * max(test.fixed_pairs, test.next_look(0)) if test else _GAMES
+    most = None
     if games is not None:
         most = check_int("games", games, minimum=1, maximum=_MOST_GAMES)
     if budget is not None:
@@ -221,6 +230,8 @@ def match(
         named = [_pair_with_name(a, "a"), _pair_with_name(b, "b")]
         fixed = FixedPlayers(None, named, "off", stack, [search])
         league = _find_league(fixed, {"game": game, "boardsize": boardsize, "max_moves": max_moves})
+        unit = "score" if is_scored(league.rules) else None
+        test = None if sprt is None else SequentialTest.from_options(sprt, alpha, beta, unit)
         fixed.check([league])
         pair = fixed.list_extras(league)
         if search != RUNS_OWN and not any(player.run for player in pair):
@@ -245,7 +256,7 @@ def match(
         if test:
             found = _play_until_verdict(series, test, most, Meter() if progress else None)
         else:
-            series.play(most)
+            series.play(most or _GAMES)
             found = series.summarise(None)
         names = {player.id: player.name for player in pair}
         runner.check_cut_offs(league, book, list(names))

@@ -15,7 +15,7 @@ import pandas as pd
 
 from ..._errors import ArenaError, check_int
 from ..diagnostics import RatingWarning, abridge_names
-from ..results import COLUMNS, SEATLESS, TOTALS
+from ..results import COLUMNS, DIFFERENCE, RETURN, SEATLESS, TOTALS
 from . import cells, layout, pgn, sgf, sides, tables, text
 from .cells import Meanings
 
@@ -23,6 +23,7 @@ _PGN = re.compile(r'^[ \t]*\[\s*(Event|White|Black|Result)\s+"', re.MULTILINE | 
 _SGF = re.compile(r"^[ \t]*\(\s*;\s*[A-Za-z]+\s*\[", re.MULTILINE)
 _TWOGTP = re.compile(r"^[ \t]*#\s*GAME\s+RES_B\s", re.MULTILINE)
 _JSON = re.compile(r'\s*(\{\s*["}]|\[\s*[\[\]{])')
+_ROUNDING = 1e-4  # of the largest return
 Path = str | os.PathLike[str]
 
 
@@ -61,6 +62,23 @@ def _warn_of_similar_names(names: set[str]) -> None:
             warnings.warn(message, RatingWarning, 3)
 
 
+def _tabulate_returns(frame: pd.DataFrame, files: dict[str, text.Found]) -> pd.DataFrame:
+    """Turns a table that has both players' returns in place of their wins into one of scores."""
+    first, second = frame["wins1"].astype(float), frame["wins2"].astype(float)
+    is_difference = bool((first + second).abs().max() > _ROUNDING * first.abs().max())
+    fullest, barest = (pick(files, key=lambda name: files[name].returns) for pick in (max, min))
+    if files[barest].returns < 1 + is_difference:
+        lacks = "the second player's returns" if files[barest].returns else "returns"
+        raise ArenaError(f"{barest} lacks {lacks}, which {fullest} has; rate them apart.")
+    if is_difference:
+        message = "The returns do not cancel, so a game's score is the difference between the two."
+        warnings.warn(message, RatingWarning, 3)
+    x = first - second if is_difference else first
+    frame = frame.assign(wins1=1 * (x > 0), wins2=1 * (x < 0), draws=1 * (x == 0), **{RETURN: x})
+    frame.attrs[DIFFERENCE] = is_difference
+    return frame
+
+
 def read(
     files: Path | Iterable[Path],
     *,
@@ -74,13 +92,15 @@ def read(
     draws: str | None = None,
     games: str | None = None,
     opening: str | None = None,
+    return1: str | None = None,
+    return2: str | None = None,
     outcomes: str | Mapping[Any, str] | None = None,
     rows_per_game: int | None = None,
 ) -> pd.DataFrame:
     """Reads other tools' results from PGN, SGF, CSV, JSON or gogui-twogtp's files.
 
     Columns are recognised by their usual names, which docs/rating-files.md lists. Each keyword from
-    `player1` to `opening` names a column whose name is not a usual one, and None leaves it to be
+    `player1` to `return2` names a column whose name is not a usual one, and None leaves it to be
     recognised. A `RatingWarning` names whatever was left out or could mean something else.
 
     With a column of colours, White moves first unless results are written as in Go. A bare number
@@ -103,7 +123,9 @@ def read(
         wins2: The column of the second player's wins.
         draws: The column that counts draws, or that marks a row of one game as drawn.
         games: The column of games played.
-        opening: The column of openings. A pair's games that share one are one sample.
+        opening: The column of openings or deals. A pair's games that share one are one sample.
+        return1: The column of the first player's return in each game, to rate by mean return.
+        return2: The column of the other's. Unless the two always cancel, their difference is rated.
         outcomes: What results or winners mean for the first player, where they are not the usual
             words or scale: `{0: "draw", "crash": "loss"}`, or `"0=draw,crash=loss"`. A meaning is
             `win`, `draw`, `loss` or `unfinished`.
@@ -114,8 +136,8 @@ def read(
 
     Returns:
         A table that `fit` takes, with the columns `player1`, `player2`, `wins1`, `wins2`, `draws`,
-        `opening` and `game`. Unfinished games are left out, with a warning, and counted in
-        `attrs["unfinished"]`.
+        `opening` and `game`, and `return1` for a table of scores. Unfinished games are left out,
+        with a warning, and counted in `attrs["unfinished"]`.
 
     Raises:
         ArenaError: If a file cannot be read, is past a limit, holds no games, has a negative count
@@ -164,4 +186,6 @@ def read(
     # Rows in both orders are one for each seat.
     totals = any(pair[::-1] not in summed for pair in summed)
     frame.attrs = {"unfinished": unfinished, SEATLESS: seatless, TOTALS: totals}
+    if any(found.returns for found in by_name.values()):
+        return _tabulate_returns(frame, by_name)
     return frame

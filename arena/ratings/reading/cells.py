@@ -17,6 +17,7 @@ UNFINISHED = {"*", "?", "unfinished", "ongoing", "aborted", "void"}
 DRAWN = {"draw", "drawn", "drew", "tie", "tied", "d", "=", "jigo", "stalemate"}
 DRAWN |= {"tie(bothbad)", "both_bad", "bothbad"}
 _MEANINGS: Meanings = {"win": FIRST, "draw": DRAW, "loss": SECOND, "unfinished": None}
+_RETURNS = " To rate by mean return, name the column with --return1."
 _WON = dict.fromkeys(("win", "won", "w", "true"), FIRST)
 _LOST = dict.fromkeys(("loss", "lose", "lost", "l", "false"), SECOND)
 # A number that may have marks between its thousands, and then perhaps a fraction.
@@ -66,11 +67,16 @@ def parse_meanings(given: str | Mapping[object, str] | None) -> Meanings:
     return found
 
 
-def make_unknown_error(role: str, cell: str, expected: str) -> ArenaError:
+def list_numbers(column: Iterable[str]) -> list[float | None]:
+    """Returns each cell as a number, or None. Marks between thousands may be misread."""
+    return [_parse_number(_squeeze_cell(cell)) for cell in column]
+
+
+def make_unknown_error(role: str, cell: str, expected: str, more: str = "") -> ArenaError:
     cell = cell if len(cell) < 60 else cell[:50] + "…"
     return ArenaError(
         f"the {role} {cell!r} is not {expected}; say what it means for the first player, with one "
-        f"of these three: --outcomes {cell + '=win|draw|loss'!r}."
+        f"of these three: --outcomes {cell + '=win|draw|loss'!r}.{more}"
     )
 
 
@@ -171,6 +177,23 @@ class Scores:
             )
         return outcomes.pop() if outcomes else None
 
+    def _parse_return(self, cell: str) -> float:
+        text = _squeeze_cell(cell)
+        numbers = {_parse_number(_ungroup(text, point)) for point in self._points}
+        if len(numbers) > 1:
+            raise ArenaError(f"the return {cell!r} may or may not be thousands; write it plainly.")
+        if (number := numbers.pop()) is None or not abs(number) < 1e100:
+            raise ArenaError(f"the return {cell!r} must be a number, or * for an unfinished game.")
+        return number
+
+    def read_returns(self, row: dict[str, str]) -> Outcome:
+        """Gives both players' returns in place of their wins. A lone one is the other's loss."""
+        given = [row[role] for role in ("return1", "return2") if role in row]
+        if UNFINISHED.issuperset(map(_squeeze_cell, given)) or not any(given):
+            return None
+        first, *second = map(self._parse_return, given)
+        return first, second[0] if second else -first, 0
+
     def read(self, row: dict[str, str]) -> Outcome:
         texts = [_squeeze_cell(row[role]) for role in ("score1", "score2")]
         if UNFINISHED.issuperset(texts) or not any(texts):
@@ -193,7 +216,7 @@ class Verdict:
         commas: bool,
     ) -> None:
         self._role, self._black_first = role, black_first
-        self._numbers = {_parse_number(_squeeze_cell(cell)) for cell in column}
+        self._numbers = set(list_numbers(column))
         self._scores = Scores({part for cell in column for part in re.split("[-–:]", cell)}, commas)
         self._seats = {
             word + ending: outcome
@@ -231,11 +254,15 @@ class Verdict:
             raise ArenaError(
                 f"{cell!r} could be a seat or a score; use names, or give the first player's "
                 "score (1, 0.5 or 0) as --result, or map each, as in --outcomes 1=win,2=loss."
+                + _RETURNS
+                * (self._role == "result")
             )
         draw, loss = (0, -1) if -1 in numbers else (0.5, 0)
         scale: dict[float, Outcome] = {1: FIRST, draw: DRAW, loss: SECOND}
         if number not in scale:
-            raise make_unknown_error("score", cell, f"one of {', '.join(map(str, scale))}")
+            raise make_unknown_error(
+                "score", cell, f"one of {', '.join(map(str, scale))}", _RETURNS
+            )
         return scale[number]
 
     def read(self, row: dict[str, str]) -> Outcome:

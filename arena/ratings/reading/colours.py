@@ -49,7 +49,10 @@ def find_colours(layout: Layout, rows: list[list[str]], given: cells.Meanings) -
         return None
     at["colour"], whose, flag = max(understood, key=understood.__getitem__)
     results = {row[at[role]] for role in ("result", "winner") if role in at for row in rows}
-    return Colours(layout.titles[at["colour"]], whose, flag, results, given)
+    seats = sorted({cells.normalise_cell(row[at["colour"]]) for row in rows})
+    is_numbered = "return1" in at and not flag and seats in (["0", "1"], ["1", "2"])
+    numbers = dict(zip(seats, ("first", "second"), strict=True)) if is_numbered else {}
+    return Colours(layout.titles[at["colour"]], whose, flag, results, given, _SEATS | numbers)
 
 
 class Colours:
@@ -59,8 +62,15 @@ class Colours:
     """
 
     def __init__(
-        self, title: str, owner: int, flag: str, results: set[str], given: cells.Meanings
+        self,
+        title: str,
+        owner: int,
+        flag: str,
+        results: set[str],
+        given: cells.Meanings,
+        seats: dict[str, str],
     ) -> None:
+        self._seats = seats
         self._title, self._owner, self._flag, self._given = title, owner, flag, given
         spellings = set(map(cells.normalise_cell, results))
         self._initials = "b" in spellings  # a bare W is white beside a B, and a win beside an L
@@ -68,7 +78,7 @@ class Colours:
 
     def _read_seat(self, row: dict[str, str]) -> str | None:
         text = cells.normalise_cell(row["colour"])
-        seat = _SEATS.get(text) if self._owner else None
+        seat = self._seats.get(text) if self._owner else None
         if self._owner and self._flag and text in _TRUTHS:
             seat = self._flag if _TRUTHS[text] else _OTHER[self._flag]
         return _OTHER[seat] if seat and self._owner == 2 else seat

@@ -7,7 +7,18 @@ from collections.abc import Iterable
 
 from ..._errors import ArenaError
 
-ROLES = ("player1", "player2", "result", "winner", "wins1", "wins2", "draws", "games", "opening")
+ROLES: tuple[str, ...] = (
+    "player1",
+    "player2",
+    "result",
+    "winner",
+    "wins1",
+    "wins2",
+    "draws",
+    "games",
+    "opening",
+)
+ROLES += ("return1", "return2")
 
 _NOUNS = ("player", "p", "agent", "engine", "model", "team", "bot", "name", "")
 # These may hold something else, so any other columns of players go first.
@@ -26,6 +37,9 @@ _SIDES = [
 _PLAYER = ("{}", "{}name", "{}player", "player{}", "{}id", "{}team", "{}engine", "{}agent")
 _WINS = ("{}wins", "wins{}", "{}won", "{}win")
 _SCORE = ("{}score", "score{}", "{}points", "points{}", "{}goals")
+_PAYS = ("return", "returns", "payoff", "payout", "profit", "utility", "winnings", "reward")
+_RETURN = tuple(pattern for word in _PAYS for pattern in ("{}" + word, word + "{}"))
+_DEALS = {"deal", "dealid", "dealno", "dealnumber", "dealseed", "handid"}
 _VAGUE = {"n", "total", "played"}  # these count games only beside counts of wins
 TITLES = {
     "result": {"result", "outcome", "score", "reward", "res"},
@@ -51,9 +65,9 @@ def _list_spellings(patterns: Iterable[str], sides: Iterable[str]) -> set[str]:
     return {pattern.format(side) for pattern in patterns for side in sides}
 
 
-_KNOWN = _list_spellings(_PLAYER + _WINS + _SCORE, [s for pair in _SIDES for s in pair]).union(
-    *TITLES.values(), *_OWN, TIES
-) - {"1", "2"}
+_KNOWN = _list_spellings(
+    _PLAYER + _WINS + _SCORE + _RETURN, [s for pair in _SIDES for s in pair]
+).union(*TITLES.values(), *_OWN, TIES, _PAYS) - {"1", "2"}
 
 
 def is_known(title: str, named: dict[str, str]) -> bool:
@@ -146,7 +160,8 @@ class Layout:
     def names_seats(self) -> bool:
         """Tells whether the titles name a seat, as `white` and `wins1` do, and `wins` does not."""
         players = "".join(self.keys[i] for role, i in self.at.items() if role.startswith("player"))
-        wins = "".join(self.keys[i] for role, i in self.at.items() if role.startswith("wins"))
+        kinds = ("wins", "return")
+        wins = "".join(self.keys[i] for role, i in self.at.items() if role.startswith(kinds))
         return bool(SEAT.search(players + wins) or re.search("[12]", wins))
 
     def describe_order(self) -> str:
@@ -155,8 +170,46 @@ class Layout:
             return "seats"
         return "views" if _VIEWED.search(self.keys[self.at["player2"]]) else "unknown"
 
+    def list_returns(self) -> list[int]:
+        """Returns the columns with no role whose titles say that they are the first's returns."""
+        if "player1" not in self.at:
+            return []
+        return self._find_columns(_list_spellings(_RETURN, {"", *self.list_words(1)}))
+
+    def _find_returns(self) -> None:
+        """Finds the columns of a table of scores."""
+        counts = {"result", "winner", "wins1", "wins2", "draws", "games"}
+        if "player1" not in self.at or counts & set(self.named):
+            raise ArenaError(
+                "returns need a row for each game, with both players' columns; give --player1 and "
+                "--player2, and no option for results or counts."
+            )
+        if not self._take("return1", {self.keys[i] for i in self.list_returns()}):
+            raise ArenaError("name the first player's returns too, with --return1.")
+        key, words = self.keys[self.at["return1"]], self.list_words(2)
+        if "return1" not in self.named and (
+            key in _list_spellings(_RETURN, words)
+            or self._find_columns(_list_spellings(_RETURN, ("0", "p0", "player0")))
+            or (key in _PAYS and "black" in self.list_words(1) and "player1" not in self.named)
+        ):
+            raise ArenaError(
+                f"{self.titles[self.at['return1']]!r} could be either player's; name the first "
+                "player's returns with --return1, and any of the other's with --return2."
+            )
+        is_score = key in _list_spellings(_SCORE, {"", *self.list_words(1)})
+        words |= {"opp"} if "opponent" in words else set()
+        self._take("return2", _list_spellings(_SCORE if is_score else _RETURN, words))
+        self._take("opening", TITLES["opening"] | _DEALS)
+        for i in self._find_columns(TITLES["games"] - _VAGUE):
+            raise ArenaError(
+                f"the column {self.titles[i]!r} makes each row several games, whose errors need "
+                "each game's return; give a row for each game, or rename that column."
+            )
+
     def _find_outcome(self) -> None:
         """Finds the columns that give the outcome, and refuses none or more than one kind."""
+        if {"return1", "return2"} & set(self.at):
+            return self._find_returns()
         if "player1" not in self.at:
             self._take("result", {"result", "outcome"})
             self._take("draws", TITLES["draws"] - {"d"})
@@ -183,6 +236,8 @@ class Layout:
         if not any(roles & set(self.at) for roles in _OUTCOMES):
             self._take("result", {"ftr"})  # football's full-time result
         kinds = [roles & set(self.at) for roles in _OUTCOMES if roles & set(self.at)]
+        if not kinds and self.list_returns():
+            return self._find_returns()
         if len(kinds) > 1:
             places = sorted(self.at[role] for roles in kinds for role in roles)
             raise self._name_rivals(places, "the outcome", "--result, --winner or --wins1")
@@ -196,7 +251,7 @@ class Layout:
         if not (complete or have & {"result", "winner"}):
             raise ArenaError(
                 f"found no outcome: {self._listing}. Name it with --result or --winner, or the "
-                "counts with two of --wins1, --wins2 and --games."
+                "counts with two of --wins1, --wins2 and --games, or returns with --return1."
             )
         if counted and not have & {"draws"} and len(have & {"wins1", "wins2"}) == 1:
             for i in self._find_columns({k for k in self.keys if "draw" in k}):
@@ -209,7 +264,7 @@ class Layout:
         is_guessed = "player1" in self.at and "player1" not in self.named
         if not (is_guessed and {"white", "black"} & self.list_words(1)):
             return
-        for kind in ("wins", "score"):
+        for kind in ("wins", "score", "return"):
             first, second = (self.at.get(f"{kind}{seat}", -1) for seat in (1, 2))
             if first > second >= 0 and "1" in self.keys[first] and f"{kind}1" not in self.named:
                 raise ArenaError(

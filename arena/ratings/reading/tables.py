@@ -11,6 +11,7 @@ import math
 import os
 import re
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -20,6 +21,7 @@ from tracking._shared import find_header, split_rows
 
 from ..._errors import ArenaError
 from ..diagnostics import abridge_names
+from ..results import RETURN
 from . import cells, colours
 from .layout import TIES, TITLES, Layout, is_known, is_usable, make_key
 from .sides import GAME_IDS, POSSIBLE_IDS
@@ -62,6 +64,40 @@ def _list_unused_counts(layout: Layout, rows: list[list[str]]) -> list[str]:
     return unused
 
 
+def _find_plain_returns(layout: Layout, rows: list[list[str]]) -> int | None:
+    """Returns a column of returns that only the cells show to be the outcome, if there is one."""
+    at, keys = layout.at, layout.keys
+    if layout.named.keys() - {"player1", "player2", "opening"} or "player1" not in at:
+        return None
+    if "result" in at and keys[at["result"]] in ("score", "reward"):
+        # No scale of results has both losses and wins of other sizes.
+        numbers = set(cells.list_numbers({row[at["result"]] for row in rows}))
+        wins = {x for x in numbers if x and x > 0} - {0.5, 1}
+        return at["result"] if wins and any(x and x < 0 for x in numbers) else None
+    counts = [at[role] for role in ("wins1", "wins2", "draws") if role in at]
+    if RETURN in keys and len(counts) == 3:  # as a scored league is exported, with a row a game
+        tallies = map(cells.list_numbers, {tuple(row[i] for i in counts) for row in rows})
+        if all(sum(filter(None, tally)) == 1 for tally in tallies):
+            return keys.index(RETURN)
+    return None
+
+
+def _doubt_unused_returns(layout: Layout, rows: list[list[str]], found: Found) -> None:
+    """Notes returns that a table of results has too, since the two may rank players otherwise."""
+    at, titles = layout.at, layout.titles
+    if found.returns or layout.named.keys() & {"result", "winner", "wins1", "wins2"}:
+        return
+    unused = layout.list_returns()
+    if "score1" in at and not unused:
+        scores = {(row[at["score1"]], row[at["score2"]]) for row in rows}
+        numbers = [(a, b) for a, b in map(cells.list_numbers, scores) if a and b]
+        if len({abs(a) for a, _ in numbers}) > 1 and all(a == -b for a, b in numbers):
+            unused = [at["score1"]]
+    for i in unused[:1]:
+        advice = f"to rate by mean return, give --return1 {titles[i]!r}"
+        found.doubts.append(f"only who won each game is rated; {advice}.")
+
+
 def _choose_judge(
     table: CsvTable, layout: Layout, rows: list[list[str]], meanings: cells.Meanings, found: Found
 ) -> Callable[[dict[str, str]], cells.Outcome]:
@@ -69,6 +105,9 @@ def _choose_judge(
     at = layout.at
     if "loser" in at:
         return lambda row: cells.read_decided_game(row, meanings)
+    if found.returns:
+        returns = {row[at[role]] for row in rows for role in ("return1", "return2") if role in at}
+        return cells.Scores(returns, table.commas_in_numbers).read_returns
     if "score1" in at:
         scores = {row[at[role]] for row in rows for role in ("score1", "score2")}
         return cells.Scores(scores, table.commas_in_numbers).read
@@ -118,17 +157,26 @@ def _refuse_more_seats(table: CsvTable, layout: Layout, body: list[tuple[str, li
             )
 
 
-def read(table: CsvTable, named: dict[str, str], meanings: cells.Meanings) -> Found:
-    """Returns a table's results. `named` has the titles that the user gave, by role."""
+def _make_layout(table: CsvTable, named: dict[str, str]) -> Layout:
     try:
-        layout = Layout(table.titles, named)
+        return Layout(table.titles, named)
     except ArenaError as error:
         raise ArenaError(f"{table.name}, {table.header}: {error}") from None
-    body, found, gameless = list(table.rows), Found(seats="loser" not in layout.at), []
+
+
+def read(table: CsvTable, named: dict[str, str], meanings: cells.Meanings) -> Found:
+    """Returns a table's results. `named` has the titles that the user gave, by role."""
+    layout, body = _make_layout(table, named), list(table.rows)
     rows = [row for _, row in body]
+    if not meanings and (i := _find_plain_returns(layout, rows)) is not None:
+        layout = _make_layout(table, named | {"return1": table.titles[i]})
+    found, gameless = Found(seats="loser" not in layout.at), []
+    found.returns = len(layout.at.keys() & {"return1", "return2"})
+    if found.returns and meanings:
+        raise ArenaError(f"{table.name} has returns, which need no --outcomes; leave that out.")
     _refuse_more_seats(table, layout, body)
     judge, finished = _choose_judge(table, layout, rows, meanings, found), []
-    if seating := colours.find_colours(layout, rows, meanings):
+    if (seating := colours.find_colours(layout, rows, meanings)) and not found.returns:
         is_own = "result" in layout.at and layout.keys[layout.at["result"]] in ("score", "reward")
         judge = partial(seating.read, judge=judge, is_own=is_own)
     seats = ("player1", "player2") if found.seats else ("winner", "loser")
@@ -147,7 +195,7 @@ def read(table: CsvTable, named: dict[str, str], meanings: cells.Meanings) -> Fo
         if outcome is None:
             found.unfinished += 1
             continue
-        if not any(outcome):
+        if not (any(outcome) or found.returns):
             gameless.append(place)
         names = [row[seat] for seat in seats]
         if not found.seats and names[0] > names[1]:  # so that the order says nothing
@@ -165,7 +213,12 @@ def read(table: CsvTable, named: dict[str, str], meanings: cells.Meanings) -> Fo
         found.totals = any(sum(row[2:5]) > 1 for row in found.rows)
     found.doubt("skipped a row above the header", table.skipped)
     found.doubt("a row counts no games", gameless)
-    if unused := _list_unused_counts(layout, rows):
+    _doubt_unused_returns(layout, rows, found)
+    if found.returns and found.order != "seats" and not seating:
+        # Where every deal comes twice, with the players in one order, that is not their seats'.
+        deals = Counter((*row[:2], row[5]) for row in found.rows)
+        found.seats = not all(deal[2] and times == 2 for deal, times in deals.items())
+    if not found.returns and (unused := _list_unused_counts(layout, rows)):
         advice = "" if "draws" in layout.at else "; if a column holds draws, name it with --draws"
         if not layout.counted and "games" not in layout.at:
             advice += "; if one says how many games had the row's result, name it with --games"

@@ -36,6 +36,7 @@ class Found:
     unfinished: int = 0
     seats: bool = True  # whether it tells who moved first
     totals: bool = False  # whether its rows count games, under titles that name no seat
+    returns: int = 0  # its columns of returns. With any, rows have both players' in place of wins
     doubts: list[str] = field(default_factory=list)  # what was not used, or may have been misread
     # What the order of a row's players means: "seats", "views" if the first is whoever tells of the
     # game, "unknown", or "joined" once the rows that tell of one game have been made one.
