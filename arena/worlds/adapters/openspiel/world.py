@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import torch
@@ -41,9 +41,9 @@ class OpenSpiel(NamingWorld):
     planes first if it has planes, and else flat. It may lack a part of the state, such as
     repetitions, so `omits_history` is true.
 
-    Chance follows from each game's seed, and takes no turn. A simultaneous move is a hidden turn for
-    each seat. A game with chance or secrets `has_scores` if its returns are more than a win, a loss
-    or a draw, and so does any that is not zero-sum. A constant sum is shifted to zero.
+    Chance follows from each game's seed, and takes no turn. A simultaneous move is a hidden turn
+    for each seat. A game with chance or secrets `has_scores` if its returns are more than a win, a
+    loss or a draw, and so does any that is not zero-sum. A constant sum is shifted to zero.
 
     Args:
         rules: The loaded game and its settings, which `initial` makes.
