@@ -19,7 +19,7 @@ intrinsic: Any = extending.intrinsic
 def digest_sources() -> str:
     """Returns a digest of the files whose functions are compiled into other files' kernels."""
     package = Path(__file__).parent.parent
-    names = "worlds/games/hex/cpu.py", "worlds/kit/calls.py", "worlds/kit/loops.py"
+    names = "worlds/games/hex/cpu.py", *(f"worlds/kit/{n}.py" for n in ("calls", "chance", "loops"))
     sources = [Path(__file__), *(package / name for name in (*names, "_kernels/random_bits.py"))]
     sources += sorted((package / "search" / "cpu").rglob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:8]

@@ -8,6 +8,8 @@ from .contract import check_world
 from .games.hex.world import Hex
 from .games.in_a_row import ConnectFour, Gomoku, TicTacToe
 from .games.othello import Othello
+from .games.pig import Pig
+from .games.poker import KuhnPoker, LeducPoker
 from .kit import CompiledGame, CompiledWorld
 from .protocol import TensorWorld, Transition, World
 
@@ -17,9 +19,12 @@ __all__ = [
     "ConnectFour",
     "Gomoku",
     "Hex",
+    "KuhnPoker",
+    "LeducPoker",
     "OpenSpiel",
     "Othello",
     "PettingZoo",
+    "Pig",
     "PythonGame",
     "PythonWorld",
     "TensorWorld",

@@ -7,9 +7,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Protocol, Self, runtime_checkable
 
+import numpy as np
 import torch
 
-from .._errors import IllegalMoveError
+from .._errors import ArenaError, IllegalMoveError
 
 
 @dataclass(frozen=True)
@@ -178,6 +179,14 @@ def convert_actions(actions: Any, n_envs: int, device: torch.device) -> torch.Te
             f"but got {actions.dtype} of shape {tuple(actions.shape)}."
         )
     return actions.long().contiguous()
+
+
+def convert_seeds(seeds: Any) -> np.ndarray:
+    """Returns what `deal` was given as an int64 array, if those are seeds."""
+    array = torch.as_tensor(seeds).cpu().numpy()
+    if array.ndim != 1 or (array.size and (array.dtype.kind != "i" or array.min() < 0)):
+        raise ArenaError(f"deal takes a row of whole numbers from 0 up, not {seeds!r:.60}.")
+    return array.astype(np.int64)
 
 
 def draw_actions(world: World, rng: torch.Generator) -> torch.Tensor:

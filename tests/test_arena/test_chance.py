@@ -156,7 +156,7 @@ def test_a_compiled_coin_is_named():
         state[1] = np.random.randint(2)
         return 1 - seat
 
-    with pytest.raises(ArenaError, match="cannot rate chance"):
+    with pytest.raises(ArenaError, match="two results.*has_chance=True"):
         compiled(play=play, omits_history=True).initial(1)
 
 

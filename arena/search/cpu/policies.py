@@ -160,7 +160,7 @@ class Games(NamedTuple):
 
     moves: Any  # (games,) int64: how many
     lines: Any  # (games,) int64
-    rewards: Any  # (games,) int64: seat 0's
+    rewards: Any  # (games,) float64: seat 0's return, or its lead if the game is not zero-sum
     cut_off: Any  # (games,) bool
     actions: Any  # (games, most moves) int32
 
@@ -173,7 +173,7 @@ def _take_turns(
 
     Returns a game where the network failed, or else -1 less the number of moves.
     """
-    (stack, greedy, epsilon), (which, envs, count), (seeds, opening) = side, block, given
+    (stack, greedy, epsilon), (which, envs, count), (seeds, opening, scoring) = side, block, given
     (seen, changed, h, x, out), (positions, masks, bases, views, waiting) = arrays
     length, width, outputs = seen.shape[1], stack[0].shape[2], stack[3].shape[2]
     intake, rows = network.find_layer(stack, which, network.INTAKE), 0
@@ -206,8 +206,11 @@ def _take_turns(
         status = calls.call(rules, calls.PLAY | _LOOK, action, before, position, mask, obs)
         games.actions[env, ply], games.moves[env] = action, ply + 1
         games.lines[env] = games.lines[env] * LINE_FACTOR + action + 1
+        for paid in range(scoring):
+            games.rewards[env] += calls.read_reward(position, rules.words, paid) * (1 - 2 * paid)
         if status < GOING:
-            games.rewards[env], games.cut_off[env] = status, position[MOVES] > before[MOVES]
+            games.rewards[env] += status
+            games.cut_off[env] = position[MOVES] > before[MOVES]
             position[SEAT] = -1
     return -1 - rows
 
@@ -217,7 +220,7 @@ def _play_blocks(
     counter: Any, cut: Any, rules: Handle, sides: Any, arrays: Any, given: Any, games: Games
 ) -> int:
     """Takes blocks until none is left. Returns -1, or 2·game + seat where a network failed."""
-    (order, pieces), (roots, players, seeds, opening) = cut, given
+    (order, pieces), (roots, players, turns) = cut, given
     seen, (positions, masks, bases, views, _) = arrays[0][0], arrays[1]
     seen[:] = 0
     while True:
@@ -240,7 +243,7 @@ def _play_blocks(
         seat, idle = 0, 0
         while idle < 2:
             own = players[envs[0], seat], envs, count
-            result = _take_turns(rules, sides[seat], seat, own, arrays, (seeds, opening), games)
+            result = _take_turns(rules, sides[seat], seat, own, arrays, turns, games)
             if result >= 0:
                 return 2 * result + seat
             seat, idle = 1 - seat, idle + 1 if result == -1 else 0
@@ -259,11 +262,13 @@ def play_games(
     most = world.n_actions if type(world) is Hex else world._moves.shape[1]
     world = hex_rules.convert_to_kit(world) if type(world) is Hex else world
     n, pairs, counter = world.n_envs, np.ascontiguousarray(players), np.zeros(1, np.int64)
-    moves, lines, rewards = np.zeros((3, n), np.int64)
+    (moves, lines), rewards = np.zeros((2, n), np.int64), np.zeros(n)
     games = Games(moves, lines, rewards, np.zeros(n, np.bool_), np.empty((n, most), np.int32))
-    owners = np.unique(pairs[:, 0] << 32 | pairs[:, 1], return_inverse=True)[1]
+    keys = pairs[:, 0] << 32 | pairs[:, 1]
+    owners = (np.diff(keys, prepend=keys[:1]) != 0).cumsum()  # a pair's games come together
     cut = memory.cut_games(owners, _BLOCK, n_threads())
-    given = world._array(), pairs, seeds.numpy(), opening
+    scoring = world.has_scores + (not world.is_zero_sum)  # the seats whose rewards count
+    given = world._array(), pairs, (seeds.numpy(), opening, scoring)
     scratch = _describe_scratch([side.rack for side in sides], math.prod(world.obs_shape))
     both = tuple(side.arrays for side in sides)
     with world._board.rules.handle() as rules:

@@ -6,7 +6,7 @@ import copy
 import itertools
 import pickle
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,12 +14,13 @@ import torch
 
 from ..._errors import ArenaError, RulesError
 from ..contract import trace_games
+from ..kit.chance import ADVICE, Rng, tell_game
 from ..kit.game import STARTS, GameDescription
-from ..kit.plain_rules import ENDS_AT_ONCE, SHOWS_NOTHING, PlainRules, ReturningRules
+from ..kit.plain_rules import ENDS_AT_ONCE, SHOWS_NOTHING, PlainRules, ReturningRules, Rewards
 from ..moves.limits import USUAL_LIMIT
 from ..moves.names import MoveNames
 from ..protocol import draw_actions
-from ..traits import Traits
+from ..traits import DECLARED
 from .batch import NamingWorld, PythonWorld, make_objects
 
 # Of the states that `start` gives, the first few are played out, and later ones if they are new.
@@ -34,7 +35,8 @@ class _Position:
     state: Any
     seat: int = 0  # -1 once the game is over
     moves: tuple[int, ...] = ()
-    reward: int = 0  # seat 0's
+    rewards: Rewards = (0.0, 0.0)  # from the last move
+    drawn: tuple[Rng, ...] = (Rng(0),)  # in a game of chance, at the start and then in each move
     legal: np.ndarray | None = None
     obs: np.ndarray | None = None
 
@@ -44,11 +46,10 @@ class _Adapter:
 
     names: MoveNames
 
-    def __init__(
-        self, plain: PlainRules, start: Any, size: int | None, ledger_name: str, traits: Traits
-    ) -> None:
-        self.plain, self.start, self.boardsize = plain, _Position(start), size
-        self.ledger_name, self.traits = ledger_name, traits
+    def __init__(self, plain: PlainRules, ledger_name: str, chance_names: list[str]) -> None:
+        self.plain, self.boardsize, self.traits = plain, plain.size, plain.traits
+        self.ledger_name, self._chance_names = ledger_name, chance_names
+        self.start = self._deal_game(0)
         self.n_actions = len(self.load_legal(self.start))
         self.obs_shape = self._load_obs(self.start).shape
 
@@ -63,15 +64,24 @@ class _Adapter:
         return position.obs
 
     def play_move(self, before: _Position, action: int) -> _Position:
-        state, seat, reward = self.plain.play_move(self.copy_state(before), before.seat, action)
-        moves, first = (*before.moves, action), reward * (1 - 2 * before.seat)
-        return _Position(state, -1 if seat is None else seat, moves, first)
+        state, drawn = self.copy_state(before), before.drawn
+        if self.traits.has_chance:
+            drawn += (drawn[-1].copy(),)
+        state, seat, rewards = self.plain.play_move(state, before.seat, action, drawn[-1])
+        return _Position(
+            state, -1 if seat is None else seat, (*before.moves, action), rewards, drawn
+        )
+
+    def _deal_game(self, seed: int) -> _Position:
+        return _Position(self.plain.deal_state(rng := Rng(seed)), drawn=(rng,))
 
     def start_games(self, seeds: np.ndarray) -> np.ndarray:
+        if self.traits.has_chance:
+            return make_objects(map(self._deal_game, seeds.tolist()), len(seeds))
         return make_objects(itertools.repeat(self.start), len(seeds))
 
     def get_seeds(self, states: np.ndarray) -> np.ndarray:
-        return np.zeros(len(states), np.int64)
+        return np.array([position.drawn[0].seed for position in states], np.int64)
 
     def find_seats(self, states: np.ndarray) -> np.ndarray:
         return np.array([position.seat for position in states], np.int64)
@@ -92,7 +102,7 @@ class _Adapter:
         return self.has_name(state, action) and self.load_legal(state)[action]
 
     def find_rewards(self, states: np.ndarray, over: np.ndarray) -> np.ndarray:
-        return np.array([(p.reward, -p.reward) for p in states], np.float32).reshape(-1, 2)
+        return np.array([position.rewards for position in states], np.float32).reshape(-1, 2)
 
     def copy_state(self, state: _Position) -> Any:
         return copy.deepcopy(state.state)
@@ -107,7 +117,7 @@ class _Adapter:
         return self.names.find_action(name, self.load_legal(state))
 
     def list_moves(self, state: _Position, coordinates: bool) -> list[str]:
-        return [self.names[action] for action in state.moves]
+        return tell_game([self.names[a] for a in state.moves], state.drawn, self._chance_names)
 
 
 def _pickle_state(state: Any) -> bytes | None:
@@ -139,23 +149,31 @@ class PythonGame(GameDescription[PythonWorld]):
 
     Args:
         start: `start()` returns the state of a new game, in which seat 0 moves. It must be the
-            same game each time.
+            same game each time, unless it takes `rng`.
         legal: `legal(state, seat)` returns a 1 or a 0, or a bool, for every action. One must be
             legal, so give a game with passes an action for that.
         play: `play(state, seat, action)` returns the next state. It gets a copy, which it may
             instead change in place, and then return None.
         result: `result(state, seat)` returns None if the game goes on, or else 1, 0 or -1 for
-            `seat`, which has just moved.
+            `seat`, which has just moved. With `has_scores` that may be any amount.
         observe: `observe(state, seat)` returns the array that a network sees.
         mover: `mover(state)` returns the seat that is to move. With None the turns alternate.
             It is not for a game with `n_actions`, whose `play` returns that seat.
         n_actions: The number of actions, for rules that are written as for a `CompiledGame`.
         obs_shape: The shape of an observation, for such rules.
+        reward: As for `CompiledGame`, with the arguments of `result`.
         move_names: As for `CompiledGame`.
+        chance_names: As for `CompiledGame`.
         boardsize: As for `CompiledGame`.
         max_moves: As for `CompiledGame`.
         version: As for `CompiledGame`.
         omits_history: As for `CompiledGame`.
+        has_chance: As for `CompiledGame`: `start` or `play` then takes `rng`, which may also
+            shuffle or choose from a list of anything.
+        hides_information: As for `CompiledGame`.
+        is_simultaneous: As for `CompiledGame`.
+        has_scores: As for `CompiledGame`.
+        is_zero_sum: As for `CompiledGame`.
 
     Raises:
         ArenaError: If a rule cannot be called, or a number is out of range. Mistakes within the
@@ -181,18 +199,25 @@ class PythonGame(GameDescription[PythonWorld]):
         self,
         start: Callable[..., Any],
         legal: Callable[..., Any],
-        play: Callable[[Any, int, int], Any],
-        result: Callable[..., float | None],
+        play: Callable[..., Any],
+        result: Callable[..., Any],
         observe: Callable[..., Any],
         *,
         mover: Callable[[Any], int] | None = None,
         n_actions: int | Callable[[int], int] | None = None,
         obs_shape: Sequence[int] | Callable[[int], Sequence[int]] | None = None,
+        reward: Callable[..., Any] | None = None,
         move_names: Sequence[str] | Callable[[int], Sequence[str]] | None = None,
+        chance_names: Sequence[str] | Callable[[int], Sequence[str]] | None = None,
         boardsize: int | None = None,
         max_moves: int = USUAL_LIMIT,
         version: int = 1,
         omits_history: bool = False,
+        has_chance: bool = False,
+        hides_information: bool = False,
+        is_simultaneous: bool = False,
+        has_scores: bool = False,
+        is_zero_sum: bool = True,
     ) -> None:
         self._fills_arrays = n_actions is not None
         if self._fills_arrays != (obs_shape is not None) or (self._fills_arrays and mover):
@@ -202,22 +227,26 @@ class PythonGame(GameDescription[PythonWorld]):
             )
         functions: dict[str, Any] = {"start": start, "legal": legal, "play": play}
         functions |= {"result": result, "observe": observe} | ({"mover": mover} if mover else {})
+        functions |= {} if reward is None else {"reward": reward}
         sized = {"n_actions": n_actions, "obs_shape": obs_shape, "move_names": move_names}
-        super().__init__("", functions, sized, boardsize, max_moves, version, omits_history)
+        sized |= {"chance_names": chance_names}
+        flags = has_chance, hides_information, is_simultaneous, has_scores, is_zero_sum
+        declared = dict(zip(DECLARED, (*flags, omits_history), strict=True))
+        super().__init__("", functions, sized, boardsize, max_moves, version, declared)
 
     def _make_world(self, board: _Adapter, n_envs: int, device: torch.device) -> PythonWorld:
         # With no names, the ledger holds kept games and openings as numbers, and not as text.
         has_names = self._fills_arrays or self._sized["move_names"] is not None
+        has_names |= board.traits.has_chance  # whose outcomes are in `history`
         states = board.start_games(np.arange(n_envs))
         return (NamingWorld if has_names else PythonWorld)(board, states, device)
 
     def _make_board(self, size: int | None) -> _Adapter:
-        if self._fills_arrays:
-            plain = PlainRules(self._name, self._functions, self._read_shapes(size))
-        else:
-            plain = ReturningRules(self._name, self._functions, {})
+        kind = PlainRules if self._fills_arrays else ReturningRules
+        shapes = self._read_shapes(size) if self._fills_arrays else {}
         start, traits = self._call_start(size), self._read_traits(size)
-        board = _Adapter(plain, start, size, self._name_rules(size), traits)
+        plain = kind(self._name, self._functions, shapes, traits, size, start)
+        board = _Adapter(plain, self._name_rules(size), self._read_chance_names(size))
         board.names = MoveNames(self._read_option("move_names", size), board.n_actions)
         if traits.max_moves != 1:
             first_moves = np.flatnonzero(board.load_legal(board.start)).tolist()
@@ -234,19 +263,19 @@ class PythonGame(GameDescription[PythonWorld]):
         The states cannot settle it. They may differ in an id, or be equal with a deal kept outside.
         """
 
-        def trace_from(start: _Position) -> list[list[bytes]]:
+        def trace_from(start: Any) -> list[list[bytes]]:
             restarting = copy.copy(board)
-            restarting.start = start
+            restarting.plain, restarting.start = replace(board.plain, start=start), _Position(start)
             return trace_games(self._make_world(restarting, 1, _CPU))
 
-        expected, seen = trace_from(board.start), set[bytes | int]()
+        expected, seen = trace_from(board.start.state), set[bytes | int]()
         for call in range(STARTS):
             other = self._call_start(board.boardsize)
             key = _pickle_state(other) or call
             is_new = key not in seen and len(seen) < _UNLIKE_STARTS
-            if (is_new or call < _ALIKE_STARTS) and trace_from(_Position(other)) != expected:
+            if (is_new or call < _ALIKE_STARTS) and trace_from(other) != expected:
                 raise RulesError(
-                    "The same moves gave different games; take any random numbers out of start and "
-                    "the other rules, since eelo cannot rate a random start or other chance."
+                    "The same moves gave different games, so there is a random start or other "
+                    f"chance that no seed sets; {ADVICE}."
                 )
             seen.add(key)

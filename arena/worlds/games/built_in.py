@@ -37,7 +37,7 @@ class BuiltInGame(CompiledGame):
         *args: Any,
         longest: Callable[[Any], int],
         ledger_name: Callable[[Any], str],
-        as_tensors: Callable[[CompiledWorld], World],
+        as_tensors: Callable[[CompiledWorld], World | None] = CompiledGame._as_tensors,
         **options: Any,
     ) -> None:
         super().__init__(*args, **options)

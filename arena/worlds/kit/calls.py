@@ -2,7 +2,7 @@
 
 It is called through its address, so each kernel is compiled once, and serves every game. A
 *position* is a row of int64: the seat to move, the number of moves so far, and then the bytes of
-the game's own state.
+the game's own state. In a game with chance or scores, `TAIL` more words follow those.
 """
 
 from __future__ import annotations
@@ -12,14 +12,20 @@ from typing import Any, NamedTuple
 import numba
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import extending, types
+from numba.core.imputils import impl_ret_borrowed
 
 from ..._kernels.compiling import at, inlined, intrinsic, take_next
+from .chance import CompiledRng
 
 SEAT, MOVES, STATE = range(3)  # places in a position
-PLAY, LEGAL, OBSERVE = 1, 2, 4  # what a call does, in this order
+# Places back from its end: the game's seed, its draws so far, and the bits of a float64 for what
+# each seat got from the last move, if the game has scores.
+SEED, DRAWS, PAID = -4, -3, -2
+TAIL = 4
+DEAL, PLAY, LEGAL, OBSERVE = 8, 1, 2, 4  # what a call does, in this order
 # A call returns FAULT, or seat 0's reward from -1 to 1 if the move ends the game, or else GOING
-# plus the number of legal actions that it found.
+# plus the number of legal actions that it found. That reward is 0 in a game that has scores.
 FAULT, GOING = -2, 2
 COUNT, ACTION, POSITION = range(3)  # places in the record of a fault
 
@@ -30,7 +36,10 @@ class Handle(NamedTuple):
     address: int
     words: int  # in a position
     n_actions: int
-    fault: np.ndarray  # the first call that failed. Its action is -1 if it played no move
+    fault: np.ndarray  # the first call that failed. Its action may be one of these two:
+
+
+LOOKED, DEALT = -1, -2
 
 
 class FaultError(Exception):
@@ -65,23 +74,33 @@ def call(rules: Handle, ops: int, action: int, before: Any, after: Any, mask: An
     if status == FAULT:
         if take_next(rules.fault) == 0:
             fault = at(rules.fault, 0)
-            fault[ACTION] = action if ops & PLAY else -1
+            fault[ACTION] = action if ops & PLAY else DEALT if ops & DEAL else LOOKED
             for i in range(rules.words):
                 fault[POSITION + i] = before[i]
         raise FaultError
     return status
 
 
+@inlined
+def read_reward(position: Any, words: int, seat: int) -> float:
+    """Returns what a seat got from the move that led to a position, in a game that has scores."""
+    return np.int64(position[words + PAID + seat]).view(np.float64)
+
+
 # Each game compiles its own copy of `entry`, in which these globals have that game's values. They
 # are not a closure's variables, since Numba would not find such a function in its cache again.
+start: Any = None
 legal: Any = None
 play: Any = None
 result: Any = None
+reward: Any = None
 observe: Any = None
 STATE_SHAPE: Any = None
 STATE_DTYPE: Any = None
 OBS_SHAPE: Any = None
-WORDS = N_ACTIONS = MASK_SIZE = OBS_SIZE = MAX_MOVES = 0
+WORDS = N_ACTIONS = MASK_SIZE = OBS_SIZE = MAX_MOVES = BOARDSIZE = 0
+# Numba leaves out the branches that these rule out.
+START_DRAWS = PLAY_DRAWS = HAS_SCORES = HAS_REWARD = False
 
 
 @inlined
@@ -91,15 +110,82 @@ def _convert_score(score: float | None, seat: int) -> int:
     return int(score) * (1 - 2 * seat) if score * score == abs(score) else FAULT
 
 
+def _split_amount(amount: Any, seat: int) -> tuple[float, float]:
+    """Returns each seat's part of a rule's answer: None, the mover's amount, or one for each."""
+    raise NotImplementedError  # it is only ever compiled
+
+
+@extending.overload(_split_amount)
+def _compile_split(amount, seat):  # type: ignore[no-untyped-def]
+    kind = amount.type if isinstance(amount, types.Optional) else amount
+
+    def split_number(amount, seat):  # type: ignore[no-untyped-def]
+        if amount is None:
+            return 0.0, 0.0
+        return amount * (1.0 - 2 * seat), amount * (2 * seat - 1.0)
+
+    def split_pair(amount, seat):  # type: ignore[no-untyped-def]
+        if amount is None:
+            return 0.0, 0.0
+        first, second = _unwrap(amount)
+        return np.float64(first), np.float64(second)
+
+    return split_number if isinstance(kind, types.Number | types.NoneType) else split_pair
+
+
+@intrinsic
+def _unwrap(_: Any, value: Any) -> Any:
+    """Returns a value that is known not to be None, with a type that says so."""
+    kind = value.type if isinstance(value, types.Optional) else value
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return impl_ret_borrowed(context, builder, kind, args[0])
+
+    return kind(kind), build
+
+
+@inlined
+def _note_rewards(paid: Any, ending: Any, on_the_way: Any, seat: int) -> int:
+    """Writes what the seats got from `result` and `reward` together, and returns the status."""
+    (a, b), (c, d) = _split_amount(ending, seat), _split_amount(on_the_way, seat)
+    first, second = np.float64(np.float32(a + c)) + 0.0, np.float64(np.float32(b + d)) + 0.0
+    paid[0], paid[1] = np.float64(first).view(np.int64), np.float64(second).view(np.int64)
+    if not np.isfinite(first + second):
+        return FAULT
+    return GOING if ending is None else 0
+
+
+@inlined
+def _copy_state(made: Any, state: Any) -> bool:
+    if made.shape != state.shape:
+        return False
+    for i, item in enumerate(made.flat):
+        state.flat[i] = item
+    return True
+
+
 def entry(ops: int, action: int, before: Any, after: Any, own: Any, flags: Any, obs: Any) -> int:
     mask = numba.carray(flags, MASK_SIZE, np.uint8)
     for i in range(WORDS):
         after[i] = before[i]
     state, seat, count = numba.carray(own, STATE_SHAPE, STATE_DTYPE), after[SEAT], 0
     try:
+        if START_DRAWS:  # noqa: SIM102
+            if ops & DEAL:
+                rng = CompiledRng(at(after, WORDS + SEED))
+                if not _copy_state(start(BOARDSIZE, rng) if BOARDSIZE else start(rng), state):
+                    return FAULT
         if ops & PLAY:
-            following = play(state, seat, action)
-            status = _convert_score(result(state, seat, action), seat)
+            if PLAY_DRAWS:
+                following = play(state, seat, action, CompiledRng(at(after, WORDS + SEED)))
+            else:
+                following = play(state, seat, action)
+            if HAS_SCORES:
+                ending = result(state, seat, action)
+                on_the_way = reward(state, seat, action) if HAS_REWARD else None
+                status = _note_rewards(at(after, WORDS + PAID), ending, on_the_way, seat)
+            else:
+                status = _convert_score(result(state, seat, action), seat)
             if status != GOING:
                 return status
             if following != 0 and following != 1:

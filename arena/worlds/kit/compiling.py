@@ -17,6 +17,7 @@ from numba import types
 
 from ..._kernels.compiling import digest_sources
 from . import calls
+from .chance import ADVICE, RNG_TYPE, Rng
 from .freezing import Freezer
 from .plain_rules import TrialRules
 
@@ -31,8 +32,10 @@ def _blame_function(plain: TrialRules, copies: dict[str, Any], error: Exception)
     obs = types.Array(types.float32, len(plain.obs_shape), "C")
     lasts = {"legal": types.boolean[::1], "observe": obs}
     for role, copy in copies.items():
+        given = state, types.int64, lasts.get(role, types.int64)
+        given = (types.int64,) * (plain.size is not None) if role == "start" else given
         try:
-            copy.compile((state, types.int64, lasts.get(role, types.int64)))
+            copy.compile(given + (RNG_TYPE,) * (role in plain.drawing))
         except Exception as own:
             plain.explain_compile_error(role, own)
     # Each compiles alone, so one returns something unusable on a path that the trial did not take.
@@ -43,7 +46,11 @@ def _blame_function(plain: TrialRules, copies: dict[str, Any], error: Exception)
 def _compile(plain: TrialRules, words: int) -> Any:
     """Returns the C function of a game's rules, from the cache on disk if they have not changed."""
     freezer = Freezer(limited=not plain.trusted)
-    copies = {role: freezer.copy(function) for role, function in plain.functions.items()}
+    copies = {}
+    for role, function in plain.functions.items():
+        copies[role] = freezer.copy(function)
+        if freezer.found_generator:
+            plain.fail(role, f"uses random numbers that the game's seed does not set; {ADVICE}")
     sizes = {
         "STATE_SHAPE": plain.start.shape,
         "STATE_DTYPE": plain.start.dtype,
@@ -53,6 +60,11 @@ def _compile(plain: TrialRules, words: int) -> Any:
         "MASK_SIZE": calls.count_mask_bytes(plain.n_actions),
         "OBS_SIZE": math.prod(plain.obs_shape),
         "MAX_MOVES": int(plain.max_moves),
+        "BOARDSIZE": plain.size if "start" in plain.drawing and plain.size else 0,
+        "START_DRAWS": "start" in plain.drawing,
+        "PLAY_DRAWS": "play" in plain.drawing,
+        "HAS_SCORES": plain.traits.has_scores,
+        "HAS_REWARD": "reward" in plain.functions,
     }
     freezer.note(sizes, digest_sources())
     if (digest := freezer.seal()) in _compiled:
@@ -78,7 +90,7 @@ class CompiledRules:
 
     def __init__(self, plain: TrialRules) -> None:
         self.plain = plain
-        self.words = calls.STATE + -(-plain.start.nbytes // 8)
+        self.words = calls.STATE + -(-plain.start.nbytes // 8) + calls.TAIL * plain.traits.is_listed
         with _lock:
             self._function = _compile(plain, self.words)
 
@@ -90,7 +102,7 @@ class CompiledRules:
 
     @functools.cached_property
     def start(self) -> np.ndarray:
-        """The position that every game starts in."""
+        """The position that every game starts in, but for its seed and its deal."""
         position = np.zeros((1, self.words), np.int64)
         self.states(position)[:] = self.plain.start
         return position[0]
@@ -104,4 +116,6 @@ class CompiledRules:
         except calls.FaultError:
             position = fault[None, calls.POSITION :]
             seat, action = int(position[0, calls.SEAT]), int(fault[calls.ACTION])
-            self.plain.explain_fault(self.states(position)[0], seat, action)
+            has_seed = self.plain.traits.has_chance
+            rng = Rng(*position[0, calls.SEED : calls.PAID].tolist()) if has_seed else Rng(0)
+            self.plain.explain_fault(self.states(position)[0], seat, action, rng)

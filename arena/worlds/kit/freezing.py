@@ -6,12 +6,14 @@ or a constant. So the copies are marked, and are named by a digest of everything
 
 from __future__ import annotations
 
+import dis
 import enum
 import hashlib
 import numbers
+import random
 import sys
 from collections.abc import Iterator
-from types import CellType, CodeType, FunctionType, ModuleType
+from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numba
@@ -21,6 +23,7 @@ from .loops import LimitingCompiler
 
 # Numba has its own versions of what these hold.
 _LIBRARIES = {"numpy", "numba", "scipy", "torch", *sys.stdlib_module_names}
+_GENERATORS = random.Random, np.random.RandomState, np.random.Generator
 
 
 def _is_library(module: str | None) -> bool:
@@ -53,6 +56,28 @@ def _copy_references(function: FunctionType, copy: FunctionType, convert: Any) -
         cell.cell_contents = convert(original.cell_contents, names)
 
 
+def _uses_generator(function: FunctionType) -> bool:
+    """Tells whether a function, on any path, draws from NumPy's or Python's own random numbers.
+
+    One that seeds them itself may well repeat, and is left to the trial.
+    """
+    cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+    scope = function.__globals__ | {name: cell.cell_contents for name, cell in cells}
+    steps = [step for part in _walk_code(function.__code__) for step in dis.get_instructions(part)]
+    value, used = None, []
+    for step in steps:
+        if step.opname in ("LOAD_GLOBAL", "LOAD_DEREF"):
+            value = scope.get(step.argval)
+        elif step.opname in ("LOAD_ATTR", "LOAD_METHOD") and isinstance(value, ModuleType):
+            value = getattr(value, step.argval, None)
+        else:
+            value = None
+        is_method = isinstance(value, BuiltinFunctionType | MethodType)
+        if isinstance(value.__self__ if is_method else value, _GENERATORS):  # type: ignore[union-attr]
+            used.append(step.argval)
+    return bool(used) and "seed" not in used
+
+
 class Freezer:
     """Makes the copies for one game. Call `copy` on each function, and then `seal`.
 
@@ -63,6 +88,7 @@ class Freezer:
         self._options: Any = {"pipeline_class": LimitingCompiler} if limited else {}
         self._hash = hashlib.sha256()
         self._copies: dict[FunctionType, Any] = {}
+        self.found_generator = False  # in any function that was copied
         self.note(limited)
 
     def note(self, *facts: object) -> None:
@@ -104,6 +130,7 @@ class Freezer:
             return self._copies[function]
         code, scope = function.__code__, {"__name__": __name__, "__builtins__": __builtins__}
         copy = _copy_code(function, scope)
+        self.found_generator |= _uses_generator(function)
         options = self._options | {"boundscheck": True, "forceinline": True}
         options |= {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
         self._copies[function] = numba.njit(**options)(copy)

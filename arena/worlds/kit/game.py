@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import abc
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from types import FunctionType
 from typing import Any, Generic, TypeVar
 
@@ -15,24 +16,24 @@ from tracking._shared import get_user_errors
 
 from ..._errors import ArenaError, RulesError, UnwantedParamError, check_int, describe_failure
 from ..._kernels import hardware
-from ..contract import RANDOM_START
 from ..moves.limits import USUAL_LIMIT, validate_limit
 from ..moves.names import MoveNames
 from ..protocol import World
-from ..traits import Traits
+from ..traits import DECLARED, Traits
+from .chance import ADVICE, Rng, takes_rng
 from .compiling import CompiledRules
 from .plain_rules import TrialRules, name_function
 from .world import Board, CompiledWorld
 
 STARTS = 64  # calls of `start` that are compared, to find a random one
 SomeWorld = TypeVar("SomeWorld")
-Rule = Callable[[Any, int, Any], Any]
+Rule = Callable[..., Any]
 
 
 class GameDescription(abc.ABC, Generic[SomeWorld]):
     """Checks the arguments that `CompiledGame` and `PythonGame` share, and keeps a board a size.
 
-    `sized` holds `n_actions`, `obs_shape` and `move_names`, each a value or a function of the size.
+    `sized` holds `n_actions`, `obs_shape` and the names, each a value or a function of the size.
     """
 
     _most: int | None = None  # actions, and moves in a game
@@ -46,7 +47,7 @@ class GameDescription(abc.ABC, Generic[SomeWorld]):
         boardsize: int | None,
         max_moves: int,
         version: int,
-        omits_history: bool,
+        declared: dict[str, bool],
     ) -> None:
         for role, function in functions.items():
             if not callable(function):
@@ -57,11 +58,22 @@ class GameDescription(abc.ABC, Generic[SomeWorld]):
                 f"{self._title} has functions of its size; give the usual one as boardsize=."
             )
         self._start = functions["start"]
-        self._functions = {role: f for role, f in functions.items() if role != "start"}
+        self._functions = {r: f for r, f in functions.items() if r != "start" or takes_rng(f)}
         self._sized = sized | {"max_moves": validate_limit(max_moves, self._most)}
         self._boardsize, self._version = boardsize, version
-        self._omits_history = bool(omits_history)
+        self._declared = Traits(**{key: bool(value) for key, value in declared.items()})  # type: ignore[arg-type]
         self._boards: dict[int | None, Any] = {}
+        self._check_declarations()
+
+    def _check_declarations(self) -> None:
+        """Raises unless the rules take `rng` and pay rewards just as the game says."""
+        drawing = [role for role, function in self._functions.items() if takes_rng(function)]
+        if bool(drawing) != self._declared.has_chance or not {"start", "play"} >= set(drawing):
+            fault = f"{' and '.join(drawing)} can draw" if drawing else "no rule takes rng"
+            has = "has" if self._declared.has_chance else "does not declare"
+            raise RulesError(f"{self._title} {has} chance, but {fault}; {ADVICE}.")
+        if "reward" in self._functions and not self._declared.has_scores:
+            raise RulesError(f"{self._title} pays rewards along the way; give it has_scores=True.")
 
     def initial(
         self, n_envs: int, boardsize: int | None = None, device: str | torch.device = "cpu"
@@ -77,7 +89,7 @@ class GameDescription(abc.ABC, Generic[SomeWorld]):
             device: `cpu`, `cuda`, `cuda:N`, or `auto` for the GPU if there is one.
 
         Returns:
-            A world of `n_envs` games, each at its start.
+            A world of `n_envs` games, each at its start. Any chance has the seeds from 0 up.
 
         Raises:
             ArenaError: If the game has no such size, or there is a mistake in its rules.
@@ -104,8 +116,10 @@ class GameDescription(abc.ABC, Generic[SomeWorld]):
         return self._boards[size]
 
     def _call_start(self, size: int | None) -> Any:
+        """Returns a new game's state, which is that of seed 0 if it is dealt."""
+        given = [size][: size is not None] + [Rng(0)]["start" not in self._functions :]
         try:
-            return copy.deepcopy(self._start() if size is None else self._start(size))
+            return copy.deepcopy(self._start(*given))
         except ArenaError:
             raise
         except get_user_errors() as error:
@@ -126,8 +140,13 @@ class GameDescription(abc.ABC, Generic[SomeWorld]):
         }
 
     def _read_traits(self, size: int | None) -> Traits:
-        max_moves = self._read_option("max_moves", size)
-        return Traits(omits_history=self._omits_history, max_moves=max_moves)
+        return replace(self._declared, max_moves=self._read_option("max_moves", size))
+
+    def _read_chance_names(self, size: int | None) -> list[str]:
+        names = self._read_option("chance_names", size)
+        if not isinstance(names, Iterable | None):
+            raise ArenaError(f"chance_names must be a list of names, not {names!r:.60}.")
+        return [] if names is None else list(map(str, names))
 
     def _name_rules(self, size: int | None) -> str:
         """Returns the game's own part of its name in the ledger."""
@@ -138,32 +157,48 @@ class CompiledGame(GameDescription[CompiledWorld]):
     """A game whose rules are plain functions, which eelo compiles for its fastest search.
 
     The functions work on the *state*, a small NumPy array, and the *seat* to move, 0 or 1. They may
-    use numbers, tuples, loops, arrays, constants and other plain functions, as Numba allows. The
-    search sees the whole state, so a game must have no hidden information and no chance.
+    use numbers, tuples, loops, arrays, constants and other plain functions, as Numba allows.
     `PythonGame` runs the same functions without compiling them.
+
+    In a game that `has_chance`, `start` or `play` or both take a last argument named `rng`, and
+    draw from nothing else. It has NumPy's `integers(low, high)`, `choice(a, p=weights)`,
+    `random()`, `shuffle(x)` and `permutation(x)`, without `size`.
 
     Args:
         name: The game's name in messages and in the ledger.
-        start: `start()` returns the state of a new game, in which seat 0 moves. It is not compiled,
-            and must return the same state each time.
+        start: `start()` returns the state of a new game, in which seat 0 moves. Unless it takes
+            `rng`, it is not compiled, and must return the same state each time.
         legal: `legal(state, seat, mask)` sets `mask[action] = True` for each legal action. There
             must be one, so give a game with passes an action for that.
         play: `play(state, seat, action)` changes the state in place, and returns the seat that
             moves next.
         result: `result(state, seat, action)` is called after `play`, with the same arguments. It
             returns None if the game goes on, or else 1, 0 or -1 for the seat that has just moved.
+            With `has_scores` that may be any amount.
         observe: `observe(state, seat, obs)` writes what a network sees into `obs`, which is float32
             and starts as zeros.
         n_actions: The number of actions, legal or not.
         obs_shape: The shape of `obs`.
+        reward: `reward(state, seat, action)` is called after each `play`, in a scored game.
+            It returns an amount as `result` does, which is paid at once and does not end the game.
         move_names: A name for each action, with no spaces. None names them by number.
+        chance_names: What `history` calls the numbers that `rng` draws, from 0 up, such as cards.
+            None leaves them as numbers.
         boardsize: The usual size, for a game that has several. `start` then takes the size, and
-            `n_actions`, `obs_shape` and `move_names` may be functions of it.
-        max_moves: The length at which a game is cut off and drawn, counting both players' moves.
-            Unless you give it, cutting off more than 5% of the games is an error.
+            `n_actions`, `obs_shape` and the names may be functions of it.
+        max_moves: The length at which a game is cut off, counting both players' moves. It is
+            drawn, or keeps its rewards so far. Unless you give it, cutting off more than 5% of the
+            games is an error.
         version: Raise this when you change the rules, and the ledger keeps old results apart.
         omits_history: Whether `observe` leaves out something that both players know from the moves
             so far, such as a count of repetitions. It does not allow chance or secrets.
+        has_chance: Whether the rules draw from `rng`, which follows from each game's seed.
+        hides_information: Whether `observe` leaves out something that the mover may not know.
+        is_simultaneous: Whether the seats choose at once. Keep the first's choice in the state, and
+            out of the second's `obs`.
+        has_scores: Whether players are rated by the amounts that they get, and not by their wins.
+        is_zero_sum: Whether one seat's gain is the other's loss. If not, the game has scores, and
+            each amount is a pair: seat 0's and seat 1's.
 
     Raises:
         ArenaError: If a rule is not a function, or a number is out of range. Mistakes within the
@@ -211,19 +246,31 @@ class CompiledGame(GameDescription[CompiledWorld]):
         *,
         n_actions: int | Callable[[int], int],
         obs_shape: Sequence[int] | Callable[[int], Sequence[int]],
+        reward: Rule | None = None,
         move_names: Sequence[str] | Callable[[int], Sequence[str]] | None = None,
+        chance_names: Sequence[str] | Callable[[int], Sequence[str]] | None = None,
         boardsize: int | None = None,
         max_moves: int = USUAL_LIMIT,
         version: int = 1,
         omits_history: bool = False,
+        has_chance: bool = False,
+        hides_information: bool = False,
+        is_simultaneous: bool = False,
+        has_scores: bool = False,
+        is_zero_sum: bool = True,
     ) -> None:
         functions = {"legal": legal, "play": play, "result": result, "observe": observe}
+        functions |= {} if reward is None else {"reward": reward}
+        functions |= {"start": start} if takes_rng(start) else {}
         for role, function in functions.items():
             if not isinstance(getattr(function, "py_func", function), FunctionType):
                 kind = type(function).__name__
                 raise ArenaError(f"{role} must be a plain function, made by def, not a {kind}.")
         sized = {"n_actions": n_actions, "obs_shape": obs_shape, "move_names": move_names}
-        options = boardsize, max_moves, version, omits_history
+        sized |= {"chance_names": chance_names}
+        flags = has_chance, hides_information, is_simultaneous, has_scores, is_zero_sum
+        declared = dict(zip(DECLARED, (*flags, omits_history), strict=True))
+        options = boardsize, max_moves, version, declared
         super().__init__(str(name), functions | {"start": start}, sized, *options)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -233,17 +280,15 @@ class CompiledGame(GameDescription[CompiledWorld]):
         return f"CompiledGame({self._name!r})"
 
     def _make_world(self, board: Board, n_envs: int, device: torch.device) -> CompiledWorld:
-        positions = torch.from_numpy(np.tile(board.rules.start, (n_envs, 1))).to(device)
-        moves = torch.zeros((n_envs, board.rules.plain.max_moves), dtype=torch.int16, device=device)
-        return CompiledWorld(positions, moves, board)
+        return board.start_games(np.arange(n_envs), device)
 
     def _make_board(self, size: int | None) -> Board:
         start, shapes = self._validate_start(size), self._read_shapes(size)
-        max_moves = self._read_option("max_moves", size)
-        plain = TrialRules(self._name, self._functions, shapes, start, max_moves, self._trusted)
+        traits = self._read_traits(size)
+        plain = TrialRules(self._name, self._functions, shapes, traits, size, start, self._trusted)
         turns = [] if self._trusted else plain.try_out()
         names = MoveNames(self._read_option("move_names", size), plain.n_actions)
-        about = size, self._name_rules(size), self._read_traits(size), names
+        about = size, self._name_rules(size), traits, names, self._read_chance_names(size)
         board = Board(*about, CompiledRules(plain), self._as_tensors, self._load_board)
         plain.compare_compiled(turns, self._make_world(board, 1, torch.device("cpu")))
         return board
@@ -257,7 +302,7 @@ class CompiledGame(GameDescription[CompiledWorld]):
             wanted = "a NumPy array of numbers, such as np.zeros((6, 7), np.int8)"
             raise RulesError(f"{subject} returned {start!r:.40}; it must return {wanted}.")
         if not all(np.array_equal(start, other, equal_nan=True) for other in others):
-            raise RulesError(f"{subject} returns different states; {RANDOM_START}.")
+            raise RulesError(f"{subject} gives a random start that no seed sets; {ADVICE}.")
         return start.copy()  # in C's order, whatever the original's
 
     def _name_rules(self, size: int | None) -> str:

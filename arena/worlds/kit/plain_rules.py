@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import linecache
 import numbers
@@ -19,7 +20,9 @@ import numpy as np
 from tracking._shared import get_user_errors
 
 from ..._errors import RulesError, describe_failure
-from . import loops
+from ..traits import Traits
+from . import calls, loops
+from .chance import ADVICE, Rng, takes_rng
 from .freezing import limit_helpers
 
 _TRIAL_GAMES, _TRIAL_MOVES = 20, 100  # a trial ends with the game that reaches either
@@ -28,6 +31,8 @@ _FORMS = (
     "; legal, result and observe take a third argument if the game is given n_actions and "
     "obs_shape, and not otherwise"
 )
+Rewards = tuple[float, float]  # by seat
+_LARGEST = float(np.finfo(np.float32).max) / 2  # so that two amounts add up to a float32
 ENDS_AT_ONCE = "ends every game at once; it must return None until the end"
 SHOWS_NOTHING = "leaves obs as zeros; write into it, as in obs[:] = …"
 
@@ -40,13 +45,25 @@ def name_function(game: str, role: str, function: Any) -> str:
     return f"In the rules of {game}, {role}" + ("" if own in (role, "<lambda>") else f" ({own})")
 
 
+def _is_amount(value: Any) -> bool:
+    return isinstance(value, numbers.Real) and type(value) is not bool and abs(value) < _LARGEST
+
+
 @dataclass
 class PlainRules:
     """A game on one size of board, whose functions write into the state, `mask` and `obs`."""
 
     name: str
-    functions: dict[str, Callable[..., Any]]  # by role: legal, play, result and observe
+    functions: dict[str, Callable[..., Any]]  # by role. `start` is among them only if it draws
     shapes: dict[str, tuple[int, ...]]  # of the arrays of legal and observe
+    traits: Traits
+    size: int | None
+    start: Any  # a new game's state: that of seed 0, if it is dealt
+
+    @functools.cached_property
+    def drawing(self) -> set[str]:
+        """The roles of the functions that take `rng`."""
+        return {role for role, function in self.functions.items() if takes_rng(function)}
 
     @property
     def n_actions(self) -> int:
@@ -79,13 +96,41 @@ class PlainRules:
             self.fail(role, "returned a value; it must fill in its last argument instead")
         return array
 
-    def _read_result(self, state: Any, *rest: int) -> int | None:
-        score = self._call("result", state, *rest)
-        is_number = not (isinstance(score, bool | np.bool_) or getattr(score, "shape", None))
-        if score is not None and not (is_number and score in (1, 0, -1)):
-            wanted = "None while the game goes on, and then 1, 0 or -1 for the seat that moved"
-            self.fail("result", f"returned {score!r:.40}; it must return {wanted}", state)
-        return None if score is None else int(score)
+    def _read_amount(self, role: str, state: Any, seat: int, *rest: int) -> Rewards | None:
+        """Returns what `result` or `reward` gives each seat, or None if it returns that."""
+        if role not in self.functions or (given := self._call(role, state, seat, *rest)) is None:
+            return None
+        parts = given.tolist() if hasattr(given, "tolist") else given
+        if not self.traits.is_zero_sum:
+            wanted = "a pair of finite amounts, seat 0's and seat 1's"
+            if isinstance(parts, tuple | list) and len(parts) == 2 and all(map(_is_amount, parts)):
+                return float(parts[0]), float(parts[1])
+        elif _is_amount(parts) and (self.traits.has_scores or parts in (1, 0, -1)):
+            return float(parts) * (1 - 2 * seat), float(parts) * (2 * seat - 1)
+        else:
+            wanted = "a finite amount" if self.traits.has_scores else "1, 0 or -1"
+            wanted += " for the seat that moved"
+            if isinstance(parts, tuple | list):
+                wanted += ". For a pair of amounts, give the game is_zero_sum=False"
+            elif _is_amount(parts):
+                wanted += ". For other amounts, give the game has_scores=True"
+        before = "None while the game goes on, and then " if role == "result" else ""
+        self.fail(role, f"returned {given!r:.40}; it must return {before}{wanted}", state)
+
+    def _settle_move(self, state: Any, *move: int) -> tuple[bool, Rewards]:
+        """Returns whether the move that was just played ends the game, and what it pays."""
+        ending, on_the_way = (self._read_amount(r, state, *move) for r in ("result", "reward"))
+        (a, b), (c, d) = ending or (0.0, 0.0), on_the_way or (0.0, 0.0)
+        return ending is not None, (a + c, b + d)
+
+    def _call_play(self, state: Any, seat: int, action: int, rng: Rng) -> Any:
+        return self._call("play", state, seat, action, *[rng][: "play" in self.drawing])
+
+    def deal_state(self, rng: Rng) -> Any:
+        """Returns the state of a new game, which must not be changed."""
+        if "start" not in self.drawing:
+            return self.start
+        return copy.deepcopy(self._call("start", *[self.size][: self.size is not None], rng))
 
     def find_legal(self, state: Any, seat: int) -> np.ndarray:
         mask = self._make_array("legal", state, seat)
@@ -103,19 +148,21 @@ class PlainRules:
             self.fail("observe", "gave NaN or infinity", state)
         return obs
 
-    def play_move(self, state: Any, seat: int, action: int) -> tuple[Any, int | None, int]:
-        """Returns the next state, the next seat or None at the end, and the mover's reward.
+    def play_move(
+        self, state: Any, seat: int, action: int, rng: Rng
+    ) -> tuple[Any, int | None, Rewards]:
+        """Returns the next state, the next seat or None at the end, and the rewards.
 
-        It may change `state`.
+        It may change `state` and `rng`.
         """
-        following = self._call("play", state, seat, action)
-        score = self._read_result(state, seat, action)
+        following = self._call_play(state, seat, action, rng)
+        is_over, rewards = self._settle_move(state, seat, action)
         is_whole = isinstance(following, numbers.Integral)
-        if not is_whole or (score is None and following not in (0, 1)):
+        if not is_whole or (not is_over and following not in (0, 1)):
             got = "an array" if isinstance(following, np.ndarray) else f"{following!r:.40}"
             wanted = "change the state in place, and return the seat that moves next, 0 or 1"
             self.fail("play", f"returned {got}; it must {wanted}")
-        return (state, int(following), 0) if score is None else (state, None, score)
+        return state, None if is_over else int(following), rewards
 
 
 class ReturningRules(PlainRules):
@@ -139,15 +186,18 @@ class ReturningRules(PlainRules):
             self.fail("legal", f"gave {mask.tolist()!r:.60}; it must give {wanted}")
         return mask.astype(bool)
 
-    def play_move(self, state: Any, seat: int, action: int) -> tuple[Any, int | None, int]:
-        if (played := self._call("play", state, seat, action)) is not None:
+    def play_move(
+        self, state: Any, seat: int, action: int, rng: Rng
+    ) -> tuple[Any, int | None, Rewards]:
+        if (played := self._call_play(state, seat, action, rng)) is not None:
             state = played
-        if (score := self._read_result(state, seat)) is not None:
-            return state, None, score
+        is_over, rewards = self._settle_move(state, seat)
+        if is_over:
+            return state, None, rewards
         following = self._call("mover", state) if "mover" in self.functions else 1 - seat
         if following not in (0, 1):
             self.fail("mover", f"gave {following!r:.60}; it must give the seat, 0 or 1")
-        return state, int(following), 0
+        return state, int(following), rewards
 
 
 def _quote_line(path: str, line: int) -> str:
@@ -163,7 +213,7 @@ class Turn(NamedTuple):
     mask: np.ndarray
     obs: np.ndarray
     action: int
-    reward: int  # the mover's
+    rewards: Rewards
     last: bool
 
 
@@ -171,10 +221,13 @@ class Turn(NamedTuple):
 class TrialRules(PlainRules):
     """Rules that are to be compiled. An endless loop is stopped, and only `play` may write."""
 
-    start: np.ndarray
-    max_moves: int
     trusted: bool
     _stuck: list[FrameType] = field(default_factory=list, init=False)
+
+    @property
+    def max_moves(self) -> int:
+        assert self.traits.max_moves
+        return self.traits.max_moves
 
     @functools.cached_property
     def _callables(self) -> dict[str, Callable[..., Any]]:
@@ -182,14 +235,14 @@ class TrialRules(PlainRules):
         return plain if self.trusted else {role: limit_helpers(f) for role, f in plain.items()}
 
     def _call(self, role: str, state: Any, *rest: Any) -> Any:
-        function, before = self._callables[role], state.copy()
+        function, before = self._callables[role], None if role == "start" else state.copy()
         try:
             with np.errstate(all="ignore"):
                 returned = function(state, *rest)
         except loops.EndlessError as error:
-            calls = list(traceback.walk_tb(error.__traceback__))
+            stack = list(traceback.walk_tb(error.__traceback__))
             # The innermost frame may be a sound helper's, which the loop had just called.
-            frame, line = ([call for call in calls if call[0] in self._stuck] or calls)[-1]
+            frame, line = ([call for call in stack if call[0] in self._stuck] or stack)[-1]
             where = _quote_line(frame.f_code.co_filename, line)
             self.fail(role, f"{error}, at {where}; look there for a loop that never ends", before)
         except Exception as error:
@@ -197,15 +250,32 @@ class TrialRules(PlainRules):
             ours = [f for f in frames if f.filename == frames[0].filename]
             where = f", at {_quote_line(ours[-1].filename, ours[-1].lineno or 0)}" if ours else ""
             self.fail(role, f"raised {type(error).__name__}: {error}{where}", before)
-        if role != "play" and not np.array_equal(state, before):
+        if role not in ("start", "play") and not np.array_equal(state, before):
             self.fail(role, "changed the state, which only play may do", before)
         return returned
 
-    def _play_turn(self, before: np.ndarray, seat: int, action: int) -> tuple[Any, ...]:
+    def deal_state(self, rng: Rng) -> np.ndarray:
+        state, like = super().deal_state(rng), self.start
+        if not (
+            isinstance(state, np.ndarray) and (state.shape, state.dtype) == (like.shape, like.dtype)
+        ):
+            wanted = f"an array of {like.dtype} of shape {like.shape} whatever it draws"
+            self.fail("start", f"returned {state!r:.40}; it must return {wanted}")
+        return state.copy()
+
+    def replay_chance(self, seed: int, actions: list[int]) -> list[Rng]:
+        """Returns what a game drew at its start, and then in each of its moves."""
+        state, seat, drawn = self.deal_state(rng := Rng(seed)), 0, [rng]
+        for action in actions:
+            drawn.append(drawn[-1].copy())
+            seat = int(self._call_play(state, seat, action, drawn[-1]))
+        return drawn
+
+    def _play_turn(self, before: np.ndarray, seat: int, action: int, rng: Rng) -> tuple[Any, ...]:
         """Returns the mask and the observation, and then what `play_move` does."""
         state = before.copy()
         seen = self.find_legal(state, seat), self.validate_obs(self.observe(state, seat), state)
-        return *seen, *self.play_move(state, seat, action)
+        return *seen, *self.play_move(state, seat, action, rng)
 
     def try_out(self) -> list[Turn]:
         """Plays a few random games, and raises at the first mistake."""
@@ -213,26 +283,27 @@ class TrialRules(PlainRules):
             return self._play_games()
 
     def _play_games(self) -> list[Turn]:
-        rng, turns = random.Random(0), list[Turn]()
+        chooser, rng, turns = random.Random(0), Rng(0), list[Turn]()
         for _ in range(_TRIAL_GAMES):
-            state, seat = self.start.copy(), 0
+            state, seat = self.deal_state(rng), 0
             for number in range(1, self.max_moves + 1):
                 legal = np.flatnonzero(self.find_legal(state, seat)).tolist()
-                before, action = state, rng.choice(legal)
-                first, again = (self._play_turn(before, seat, action) for _ in range(2))
-                mask, obs, state, following, reward = first
+                before, action = state, chooser.choice(legal)
+                first, again = (self._play_turn(before, seat, action, r) for r in (rng.copy(), rng))
+                mask, obs, state, following, rewards = first
                 if not all(map(np.array_equal, first, again)):
                     raise RulesError(
                         f"In the rules of {self.name}, one move from one state gave two results; "
-                        "take out any random numbers, since eelo cannot rate chance."
+                        f"{ADVICE}."
                     )
                 last = following is None or number == self.max_moves
-                turns.append(Turn(before, seat, mask, obs, action, reward, last))
+                turns.append(Turn(before, seat, mask, obs, action, rewards, last))
                 if following is None:
                     break
                 seat = following
             if len(turns) >= _TRIAL_MOVES:
                 break
+            rng = rng.start_next_game()
         if self.max_moves > 1:
             if all(turn.last for turn in turns):
                 self.fail("result", ENDS_AT_ONCE)
@@ -244,26 +315,31 @@ class TrialRules(PlainRules):
 
     def compare_compiled(self, turns: list[Turn], world: Any) -> None:
         """Plays the trial's games again in a compiled world, and raises if they differ."""
-        for turn in turns:
+        dealer = "start" if "start" in self.drawing else "play"
+        for i, turn in enumerate(turns):
             alike = {
-                "play": world.seats.item() == turn.seat
+                dealer if turns[i - 1].last else "play": world.seats.item() == turn.seat
                 and np.allclose(world.states[0], turn.state),
                 "legal": np.array_equal(world.valid[0], turn.mask),
                 "observe": np.allclose(world.obs[0].numpy(), turn.obs, atol=1e-6),
             }
             if all(alike.values()):
                 world, ending = world.step([turn.action])
-                got = ending.terminal.item(), ending.rewards[0, turn.seat].item()
-                alike["result"] = got == (turn.last, turn.reward)
+                is_paid_alike = np.allclose(ending.rewards[0].numpy(), turn.rewards, atol=1e-6)
+                alike["result"] = ending.terminal.item() == turn.last
+                alike["reward" if "reward" in self.functions and not turn.last else "result"] = (
+                    alike["result"] and is_paid_alike
+                )
             for role in (role for role, same in alike.items() if not same):
                 cause = "look for a number that overflows or is random, or a list used as an array"
                 self.fail(role, f"gives another answer when it is compiled; {cause}", turn.state)
 
-    def explain_fault(self, state: np.ndarray, seat: int, action: int) -> NoReturn:
-        """Repeats a call that failed when it was compiled. `action` is -1 if it made no move."""
+    def explain_fault(self, state: np.ndarray, seat: int, action: int, rng: Rng) -> NoReturn:
+        """Repeats a call that failed when it was compiled, from the record in `Handle.fault`."""
         before = state.copy()
         with loops.limit_calls(self._call.__code__, self._stuck):
-            following = seat if action < 0 else self.play_move(state, seat, action)[1]
+            state = self.deal_state(rng) if action == calls.DEALT else state
+            following = seat if action < 0 else self.play_move(state, seat, action, rng)[1]
             if following is not None:
                 self.find_legal(state, following)
                 self.validate_obs(self.observe(state, following), state)

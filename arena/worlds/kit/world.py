@@ -11,11 +11,25 @@ import numpy as np
 import torch
 
 from ... import _drawing
-from ..._kernels.compiling import at, kernel
+from ..._kernels.compiling import at, inlined, kernel, lean_kernel
 from ..moves.names import MoveNames, refuse_action, validate_names
-from ..protocol import NamedMoves, TensorWorld, Transition, World, convert_actions
+from ..protocol import NamedMoves, TensorWorld, Transition, World, convert_actions, convert_seeds
 from ..traits import HasTraits, Traits
-from .calls import GOING, LEGAL, MOVES, OBSERVE, PLAY, SEAT, Handle, call, count_mask_bytes
+from .calls import (
+    DEAL,
+    GOING,
+    LEGAL,
+    MOVES,
+    OBSERVE,
+    PLAY,
+    SEAT,
+    SEED,
+    Handle,
+    call,
+    count_mask_bytes,
+    read_reward,
+)
+from .chance import find_next_seed, tell_game
 from .compiling import CompiledRules
 
 
@@ -27,10 +41,25 @@ def _fill_rows(rules: Handle, ops: int, positions: Any, copy: Any, masks: Any, o
         call(rules, ops, 0, at(positions, env * rules.words), at(copy, 0), mask, seen)
 
 
+@inlined
+def _deal_game(rules: Handle, start: Any, seed: int, position: Any, unused: Any) -> None:
+    """Writes a new game of chance to `position`. `start` is a copy of the first, for this call."""
+    start[rules.words + SEED] = seed
+    call(rules, DEAL, 0, at(start, 0), position, *unused)
+
+
+@lean_kernel
+def _deal_games(rules: Handle, start: Any, seeds: Any, positions: Any, mask: Any, obs: Any) -> None:
+    for env in range(len(seeds)):
+        position = at(positions, env * rules.words)
+        _deal_game(rules, start, seeds[env], position, (at(mask, 0), at(obs, 0)))
+
+
 @kernel
-def _play_moves(rules: Handle, start: Any, given: Any, mask: Any, outputs: Any) -> int:
+def _play_moves(rules: Handle, game: Any, given: Any, mask: Any, outputs: Any) -> int:
     """Plays a move in each game. Returns the first game whose move is illegal, or -1."""
     (positions, actions), (following, terminal, rewards, cut) = given, outputs
+    start, has_chance, has_scores = game
     for env in range(len(positions)):
         before, after = at(positions, env * rules.words), at(following, env * rules.words)
         unused = at(rewards, 0)
@@ -40,8 +69,15 @@ def _play_moves(rules: Handle, start: Any, given: Any, mask: Any, outputs: Any) 
         status = call(rules, PLAY, actions[env], before, after, at(mask, 0), unused)
         terminal[env] = status < GOING
         cut[env] = terminal[env] and after[MOVES] > before[MOVES]  # a last move is not counted
-        if terminal[env]:
-            rewards[env, 0], rewards[env, 1] = status, -status
+        for seat in range(2):
+            if has_scores:
+                rewards[env, seat] = read_reward(after, rules.words, seat)
+            elif terminal[env]:
+                rewards[env, seat] = status * (1 - 2 * seat)
+        if terminal[env] and has_chance:
+            seed = find_next_seed(before[rules.words + SEED])
+            _deal_game(rules, start, seed, after, (at(mask, 0), unused))
+        elif terminal[env]:
             for i in range(rules.words):
                 after[i] = start[i]
     return -1
@@ -55,12 +91,26 @@ class Board:
     ledger_name: str
     traits: Traits
     names: MoveNames
+    chance_names: list[str]
     rules: CompiledRules
     as_tensors: Callable[[CompiledWorld], World | None]
     remake: Callable[[int | None], Board]  # from its size, in another process
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self.remake, (self.size,)
+
+    def start_games(self, seeds: np.ndarray, device: torch.device) -> CompiledWorld:
+        """Returns a new game for each seed, which is int64."""
+        start, n = self.rules.start, len(seeds)
+        if self.traits.has_chance:
+            positions = np.empty((n, len(start)), np.int64)
+            unused = np.empty(0, np.bool_), np.empty(0, np.float32)
+            with self.rules.handle() as rules:
+                _deal_games(rules, start.copy(), seeds, positions, *unused)
+        else:
+            positions = np.tile(start, (n, 1))
+        moves = torch.zeros((n, self.rules.plain.max_moves), dtype=torch.int16, device=device)
+        return CompiledWorld(torch.from_numpy(positions).to(device), moves, self)
 
 
 @dataclass(eq=False, repr=False)
@@ -130,6 +180,20 @@ class CompiledWorld(TensorWorld, HasTraits, World, NamedMoves):
         obs = self._make_arrays(OBSERVE, 0, math.prod(self.obs_shape))[1]
         return torch.from_numpy(obs).view(self.n_envs, *self.obs_shape).to(self.device)
 
+    def deal(self, seeds: torch.Tensor) -> CompiledWorld:
+        """Starts new games of this kind, on this device, and leaves this world as it was.
+
+        Args:
+            seeds: (games,) int64, none negative. A game that has no chance ignores them.
+
+        Returns:
+            A world with a game for each seed, from which all of its chance follows.
+
+        Raises:
+            ArenaError: If the seeds are not such numbers.
+        """
+        return self._board.start_games(convert_seeds(seeds), self.device)
+
     def step(self, actions: torch.Tensor) -> tuple[Self, Transition]:
         actions, positions = convert_actions(actions, self.n_envs, self.device), self._array()
         n, mask = self.n_envs, np.empty(count_mask_bytes(self.n_actions), np.bool_)
@@ -137,7 +201,8 @@ class CompiledWorld(TensorWorld, HasTraits, World, NamedMoves):
         outputs = np.empty_like(positions), *ends
         with self._board.rules.handle() as rules:
             given = positions, actions.cpu().numpy()
-            illegal = _play_moves(rules, self._board.rules.start, given, mask, outputs)
+            game = self._board.rules.start.copy(), self.has_chance, self.has_scores
+            illegal = _play_moves(rules, game, given, mask, outputs)
         if illegal >= 0:
             refuse_action(illegal, int(actions[illegal]))
         following, *ending = (torch.from_numpy(x).to(self.device) for x in outputs)
@@ -157,8 +222,13 @@ class CompiledWorld(TensorWorld, HasTraits, World, NamedMoves):
         return torch.tensor(actions, dtype=torch.int64, device=self.device)
 
     def history(self, *, coordinates: bool = False) -> list[list[str]]:
-        games = zip(self._moves.tolist(), self._positions[:, MOVES].tolist(), strict=True)
-        return [[self._board.names[action] for action in moves[:n]] for moves, n in games]
+        games = zip(self._moves.tolist(), self._positions.tolist(), strict=True)
+        return [self._tell_game(moves[: position[MOVES]], position) for moves, position in games]
+
+    def _tell_game(self, actions: list[int], position: list[int]) -> list[str]:
+        board = self._board
+        drawn = board.rules.plain.replay_chance(position[SEED], actions) if self.has_chance else []
+        return tell_game([board.names[action] for action in actions], drawn, board.chance_names)
 
     def __repr__(self) -> str:
         name = self._board.rules.plain.name
