@@ -10,13 +10,14 @@ from users_code import Mlp, ResNet, kalah
 
 from arena import ChunkEvaluator
 from arena.agents import FCModel, PolicyAgent, SearchAgent
-from arena.worlds import ConnectFour, Hex, OpenSpiel, Othello, PettingZoo
+from arena.worlds import ConnectFour, Hex, LeducPoker, OpenSpiel, Othello, PettingZoo
 
 BOARDSIZE, NODES = 7, 64
 GAMES = {
     "hex": lambda n, device: Hex.initial(n, BOARDSIZE, device),
     "connect_four": lambda n, device: ConnectFour.initial(n, None, device),
     "othello": lambda n, device: Othello.initial(n, None, device),
+    "leduc_poker": lambda n, device: LeducPoker.initial(n, None, device),
     "kalah": lambda n, device: kalah().initial(n, None, device),
 }
 

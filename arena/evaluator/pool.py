@@ -158,7 +158,7 @@ class Pool:
 
     def _number_games(self, rows: torch.Tensor) -> torch.Tensor:
         """Returns each game's number within its match, from 0."""
-        return rows[:, 0] - self._first_ids[rows[:, 1]]
+        return rows[:, 0] - self._first_ids.index_select(0, rows[:, 1])
 
     def _start_games(self, count: int) -> _Live | None:
         """Starts up to `count` games."""
@@ -166,7 +166,9 @@ class Pool:
             stop = min(self._next + count, self._total)
             ids, self._next = torch.arange(self._next, stop, device=self._device), stop
             pairs = torch.searchsorted(self._ends, ids, right=True)
-            rows = torch.stack([ids, pairs, ids * 0, ids * 0], 1)[self._open[pairs]]
+            rows = torch.stack([ids, pairs, ids * 0, ids * 0]).T  # each column is contiguous
+            if not self._open[pairs[0] : pairs[-1] + 1].all():
+                rows = rows[self._open[pairs]]
             if not len(rows):
                 continue
             if self._book is not None:
@@ -296,12 +298,16 @@ class Pool:
         """Plays some slots' games, which are new and of one kind, to their end."""
         assert self._live is not None
         world, rows = self._live.world, self._live.rows
-        world, pairs = world if len(slots) == len(rows) else world[slots], rows[slots, 1]
+        is_all = len(slots) == len(rows)  # as it usually is, and then nothing need be gathered
+        own = slice(None) if is_all else slots
+        world, pairs = world if is_all else world[slots], rows[own, 1]
         opening, self._thinking = self._opening if self._is_opened[pairs[0]] else 0, True
-        games = self._lineup.play_games(world, self._players[pairs], seeds[slots], opening)
+        games = self._lineup.play_games(
+            world, self._players.index_select(0, pairs), seeds[own], opening
+        )
         self._thinking = False
-        self._tally.trace_games(pairs, numbers[slots], games.moves, games.actions)
-        rows[slots, 2], rows[slots, 3] = games.moves, games.lines
+        self._tally.trace_games(pairs, numbers[own], games.moves, games.actions)
+        rows[own, 2], rows[own, 3] = games.moves, games.lines
         self._count(moves=int(games.moves.sum()))
         return self._score(slots, games.rewards, games.cut_off)
 
@@ -313,7 +319,7 @@ class Pool:
         self._idle = ended
         if not len(ended):
             return []
-        rows = self._live.rows[ended]
+        rows = self._live.rows if len(ended) == len(self._live.rows) else self._live.rows[ended]
         _, pairs, moves, moves_hash = rows.T
         if not returns.isfinite().all():
             raise ArenaError(
@@ -333,6 +339,7 @@ class Pool:
             except ArenaError:
                 self._restart()  # so that none of the open pairs' games counts
                 raise
+        pairs = pairs.unique_consecutive()
         complete = self._tally.totals[pairs, :3].sum(1) == self._wanted[pairs]
         results = self._close(pairs[complete].unique())
         self._counts.matches += len(results)

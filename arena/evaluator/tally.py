@@ -112,6 +112,8 @@ class Tally:
         self, pairs: torch.Tensor, numbers: torch.Tensor, moves: torch.Tensor, actions: torch.Tensor
     ) -> None:
         """As `trace`, for whole games: each has so many `moves` in its row of `actions`."""
+        if not self._n_kept:
+            return
         kept = (self._find_kept_rows(pairs, numbers) < self._n_kept).nonzero()[:, 0]
         games, plies = (torch.arange(actions.shape[1]) < moves[kept, None]).nonzero().T
         if len(games := kept[games]):
@@ -121,12 +123,13 @@ class Tally:
         self, pairs: torch.Tensor, numbers: torch.Tensor, scores: torch.Tensor, lines: torch.Tensor
     ) -> None:
         """Counts games that have ended. `scores` has the columns of `totals`."""
-        cells = self._cell_starts[pairs] + numbers % self._period
-        lines = lines * LINE_FACTOR + scores[:, 0] - scores[:, 1]
         self.totals.index_add_(0, pairs, scores)
-        self._cells.index_add_(0, cells, scores[:, :3])
-        self._least.scatter_reduce_(0, cells, lines, "amin")
-        self._most.scatter_reduce_(0, cells, lines, "amax")
+        if not self._traits.is_listed:  # or else the returns take the place of the cells
+            cells = self._cell_starts[pairs] + numbers % self._period
+            lines = lines * LINE_FACTOR + scores[:, 0] - scores[:, 1]
+            self._cells.index_add_(0, cells, scores[:, :3])
+            self._least.scatter_reduce_(0, cells, lines, "amin")
+            self._most.scatter_reduce_(0, cells, lines, "amax")
         if self._n_kept:
             self._endings[self._find_kept_rows(pairs, numbers)] = scores[:, :4]
 
@@ -135,7 +138,8 @@ class Tally:
     ) -> None:
         """Notes the first seat's return in games that have ended, if results list those."""
         if self._traits.is_listed:
-            self._returns[self._return_starts[pairs] + numbers] = returns.float()
+            places = self._return_starts.index_select(0, pairs) + numbers
+            self._returns.index_copy_(0, places, returns.float())
 
     def _gather_rows(self, at: np.ndarray, pairs: np.ndarray, *tables: torch.Tensor) -> list[list]:
         """Returns each pair's rows of `tables`, in one fetch from the device for each table."""
@@ -168,9 +172,9 @@ class Tally:
 
     def _add_returns(self, result: Result, pair: int) -> Result:
         """Returns a result with its games' returns, which take the place of its parts."""
-        returns = self._returns[self._return_at[pair] : self._return_at[pair + 1]]
-        listed = tuple(returns[~returns.isnan()].tolist())
-        return replace(result, parts=(), returns=listed, has_scores=self._traits.has_scores)
+        returns = self._returns[self._return_at[pair] : self._return_at[pair + 1]].cpu().numpy()
+        listed = tuple(returns[~np.isnan(returns)].tolist())
+        return replace(result, returns=listed, has_scores=self._traits.has_scores)
 
     def make_results(self, pairs: torch.Tensor, names: Sequence[Hashable]) -> Iterator[Result]:
         """Yields a result for each of these pairs that has finished at least one game."""

@@ -12,6 +12,7 @@ import torch
 
 from ... import _drawing
 from ..._kernels.compiling import at, inlined, kernel, lean_kernel
+from ..._kernels.threads import in_threads
 from ..moves.names import MoveNames, refuse_action, validate_names
 from ..protocol import NamedMoves, TensorWorld, Transition, World, convert_actions, convert_seeds
 from ..traits import HasTraits, Traits
@@ -31,6 +32,8 @@ from .calls import (
 )
 from .chance import find_next_seed, tell_game
 from .compiling import CompiledRules
+
+_DEALS_A_CALL = 4096  # more games than this are dealt on all the threads
 
 
 @kernel
@@ -106,7 +109,12 @@ class Board:
             positions = np.empty((n, len(start)), np.int64)
             unused = np.empty(0, np.bool_), np.empty(0, np.float32)
             with self.rules.handle() as rules:
-                _deal_games(rules, start.copy(), seeds, positions, *unused)
+
+                def deal(piece: int) -> None:
+                    rows = slice(piece * _DEALS_A_CALL, (piece + 1) * _DEALS_A_CALL)
+                    _deal_games(rules, start.copy(), seeds[rows], positions[rows], *unused)
+
+                in_threads(deal, -(-n // _DEALS_A_CALL))
         else:
             positions = np.tile(start, (n, 1))
         moves = torch.zeros((n, self.rules.plain.max_moves), dtype=torch.int16, device=device)
