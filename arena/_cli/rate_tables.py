@@ -45,6 +45,8 @@ class RateOptions:
 
 def fit_table(results: pd.DataFrame, anchor: str | None, view: RateOptions) -> pd.DataFrame:
     """Fits results, and returns the ratings with each player's bound and group."""
+    if results.attrs.get(TOTALS):
+        results.attrs[SEATLESS] = results.attrs[SEATLESS] or ["A table of totals"]
     fit, elo = ratings.fit(results, anchor, view.first_move), view.elo
     table = fit.elo() if elo else fit.table.copy()
     if view.nash:

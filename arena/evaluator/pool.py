@@ -23,7 +23,7 @@ from ..worlds.moves import limits, replaying
 from ..worlds.moves.replaying import WorldFunc
 from .lineup import Lineup, apply_forfeits
 from .matches import GAME_SHIFT, Matches
-from .random_openings import count_random_moves
+from .random_openings import count_random_moves, find_drawn_pairs
 from .results import Counts, Result
 from .seeding import seed_generators
 from .tally import Tally
@@ -111,6 +111,8 @@ class Pool:
                 random_moves = count_random_moves(agents.values(), matches.players, worldfunc)
         self._opening = int(random_moves.max(initial=0))
         self._is_opened = torch.from_numpy(random_moves > 0).to(self._device)
+        is_drawn = find_drawn_pairs(agents.values(), matches.players)
+        self._is_drawn = torch.from_numpy(is_drawn).to(self._device)
         # Pairs of one kind play whole games in one call. The others have -1, and go move by move.
         kinds = 2 * self._lineup.find_kinds(matches.players) + (random_moves > 0)
         self._kinds = torch.from_numpy(np.where(is_whole, kinds, -1)) if is_whole.any() else None
@@ -298,6 +300,8 @@ class Pool:
             return []
         rows = self._live.rows[ended]
         _, pairs, moves, moves_hash = rows.T
+        seeds = self._seeds[pairs] + (self._number_games(rows) << GAME_SHIFT)
+        moves_hash = seeds.where(self._is_drawn[pairs], moves_hash)  # alike, but fair samples
         first, second = rewards.T
         if (first + second).isnan().any():
             raise ArenaError("The world gave a reward of NaN; test it with check_world.")

@@ -144,7 +144,9 @@ def rebuild_policy(state: Any, obs_shape: Sequence[int], n_actions: int) -> nn.M
             "`tracking migrate folders -p network=sb3`."
         )
     about, weights = state[SB3], dict(state["agent"])
-    outputs = "q" if any(key.startswith("q_net.") for key in weights) else "policy"
+    outputs = (
+        "q" if any(key.startswith(("q_net.", "quantile_net.")) for key in weights) else "policy"
+    )
     advice = (
         "To play it, write a module that loads its weights and takes the game's observations, call "
         f'register_network(NAME, Class, outputs="{outputs}") in a plug-in, and import the run with '

@@ -76,12 +76,12 @@ def test_sparse_games_among_many_snapshots_take_the_time_to_load_them(now):
 def test_remembered_evaluations_are_allowed_for(now, monkeypatch, games):
     actions, known = Lineup.actions, set()
 
-    def charge(lineup, world, movers, seeds):
+    def charge(lineup, world, movers, *more):
         for mover, obs in zip(movers.tolist(), world.obs.numpy(), strict=True):
             key = lineup, mover, obs.tobytes()
             now[0] += 1e-4 if key in known else 1e-3
             known.add(key)
-        return actions(lineup, world, movers, seeds)
+        return actions(lineup, world, movers, *more)
 
     def player(seed):
         def load(_):

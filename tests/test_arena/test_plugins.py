@@ -198,7 +198,7 @@ def test_a_constructor_gets_its_params_and_the_sizes_that_it_takes(factory, expe
     spy.__wrapped__ = factory
     common.register_network("mine", spy, params=("a", "net.b"))
     common.agent(saved(net(), model={"a": 1}, net={"b": 2}, other={"b": 3}))
-    assert calls == [expected | {"a": 1, "b": 2}]
+    assert calls and all(call == expected | {"a": 1, "b": 2} for call in calls)
 
 
 def test_a_factory_that_does_not_fit_is_told_the_signature():

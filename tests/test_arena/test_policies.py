@@ -187,6 +187,27 @@ def test_whole_games_in_the_kernel_are_those_of_torch_move_by_move(worldfunc, op
     assert varied == 1 if openings else varied > 20
 
 
+def prefer(*logits):
+    return lambda obs: np.tile(logits, (len(obs), 1)).astype(float)
+
+
+def test_a_short_game_is_not_left_to_random_openings():
+    agents = {
+        "a": PolicyAgent(prefer(0, 0, 1), greedy=True),
+        "b": PolicyAgent(prefer(1, 0, 0), greedy=True),
+    }
+    for result in finish(ChunkEvaluator(lambda n: Pile.initial(n, 3), agents, 16)):
+        assert result.random_openings == 0 and result.wins[result.names.index("a")] == 16
+
+
+def test_a_confident_policys_equal_games_all_count():
+    sharp = PolicyAgent(prefer(*range(0, 700, 100)))
+    greedy = PolicyAgent(prefer(*range(7, 0, -1)), greedy=True)
+    results = finish(ChunkEvaluator(ConnectFour.initial, {"a": sharp, "b": greedy}, 16))
+    assert [result.wins for result in results] == [(16, 0)] * 2
+    assert arena.ratings.fit(results).repeats == 0
+
+
 def test_a_diverged_policy_is_blamed_and_the_others_play_on():
     world = ConnectFour.initial(1)
     agents = {name: PolicyAgent(make_mlp(world)) for name in "abc"}

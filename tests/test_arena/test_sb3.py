@@ -16,7 +16,7 @@ from torch import nn
 
 from arena import ArenaError
 from arena.networks.sb3 import rebuild_policy
-from tracking import runs, storage
+from tracking import migrations, runs, storage
 
 SHAPE = (6, 7, 2)
 
@@ -202,6 +202,16 @@ def test_normalised_observations_are_refused(tmp_path, algorithm, dtype):
     state = save_state(make_model(algorithm, normalise(dtype)), tmp_path, 32)
     with pytest.raises(ArenaError, match="VecNormalize"):
         rebuild_policy(state, SHAPE, 7)
+
+
+def test_generations_keep_their_order_when_each_restarts_its_steps(tmp_path):
+    model = make_model("PPO")
+    (tmp_path / "sb3").mkdir()
+    for generation, steps in enumerate((96, 32, 64), 1):
+        model.learn(steps).save(tmp_path / "sb3" / f"gen_{generation}")
+    migrations.folders(tmp_path / "sb3", progress=False)
+    found = [(about["file"], about["step"]) for about in storage.snapshots(-1).values()]
+    assert found == [("gen_1.zip", 1), ("gen_2.zip", 2), ("gen_3.zip", 3)]
 
 
 def test_another_game_and_altered_weights_are_refused(tmp_path):

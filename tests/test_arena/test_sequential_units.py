@@ -110,6 +110,13 @@ def test_a_row_of_totals_is_tested_game_by_game(file):
     assert llr("0,5elo", sittings) == pytest.approx(3.839832)
 
 
+def test_totals_are_not_taken_for_games_from_one_seat(file):
+    path = str(file("player,opponent,wins,losses", "a,b,600,400", "b,c,600,400", "a,c,700,300"))
+    assert CliRunner().invoke(app, ["rate", path]).stderr == ""
+    refused = CliRunner().invoke(app, ["rate", path, "--first-move"]).exception
+    assert "totals does not say who moved first" in str(refused)
+
+
 def test_totals_count_whole_beside_other_files_and_so_do_games_with_no_seats(file):
     totals = file("player,opponent,wins,losses", "new,old,38,60")
     games = file("white,black,result", "new,old,1-0", "old,new,0-1", name="games.csv")

@@ -97,6 +97,17 @@ def _is_setting(key: str, snapshots: Sequence[_Snapshot]) -> bool:
     return not trusted and any(len(some) > 1 for some in seen.values())
 
 
+def _is_restarted(key: str, snapshots: Sequence[_Snapshot]) -> bool:
+    """Tells whether a counter goes back as updates go on, as after each of SB3's `learn` calls.
+
+    A file that was written again may be of another training, which `retraining` judges.
+    """
+    files = [name for s in snapshots if not names.is_copy(name := str(s.metadata.get("file")))]
+    holders = (s for s in snapshots if key in s.counters and s.metadata.get(_UPDATES) is not None)
+    counts = [n for _, n in sorted((s.metadata[_UPDATES], s.counters[key]) for s in holders)]
+    return counts != sorted(counts) and len(set(files)) == len(files)
+
+
 def _make_metadata(checkpoint: Checkpoint, numbers: dict[str, Any]) -> dict[str, Any]:
     """Returns a snapshot's numbers and file. `Plan` chooses its step among the counters."""
     named = checkpoint.name.counters
@@ -219,7 +230,9 @@ class Plan:
 
     def _choose_steps(self, read: list[Candidate]) -> None:
         """Makes each file's finest counter its step, and corrects those that took a setting."""
-        keys = [key for key in _CHOICES if not _is_setting(key, [*self.stored, *read])]
+        every = [*self.stored, *read]
+        distinct = [*self.stored, *self.fresh]
+        keys = [k for k in _CHOICES if not (_is_setting(k, every) or _is_restarted(k, distinct))]
         for snapshot in (*self.stored, *read) if read else ():
             step = next((snapshot.counters[key] for key in keys if key in snapshot.counters), None)
             ours = snapshot.idx is None or snapshot.step in snapshot.counters.values()
