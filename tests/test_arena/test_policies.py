@@ -196,8 +196,9 @@ def test_a_short_game_is_not_left_to_random_openings():
         "a": PolicyAgent(prefer(0, 0, 1), greedy=True),
         "b": PolicyAgent(prefer(1, 0, 0), greedy=True),
     }
-    for result in finish(ChunkEvaluator(lambda n: Pile.initial(n, 3), agents, 16)):
-        assert result.random_openings == 0 and result.wins[result.names.index("a")] == 16
+    results = finish(ChunkEvaluator(lambda n: Pile.initial(n, 3), agents, 16))
+    found = [(result.wins, result.draws, result.random_openings) for result in results]
+    assert found == [((16, 0), 0, 0), ((0, 0), 16, 0)]
 
 
 def test_a_confident_policys_equal_games_all_count():
