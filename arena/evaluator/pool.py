@@ -24,7 +24,7 @@ from ..worlds.moves.replaying import WorldFunc
 from ..worlds.traits import get_traits, why_unplayable
 from .lineup import Lineup, apply_forfeits
 from .matches import GAME_SHIFT, Matches
-from .random_openings import count_random_moves
+from .random_openings import count_random_moves, find_drawn_pairs
 from .results import Counts, Result
 from .scoring import measure_returns
 from .seeding import seed_generators
@@ -117,6 +117,8 @@ class Pool:
                 random_moves = count_random_moves(agents.values(), matches.players, worldfunc)
         self._opening = int(random_moves.max(initial=0))
         self._is_opened = torch.from_numpy(random_moves > 0).to(self._device)
+        is_drawn = find_drawn_pairs(agents.values(), matches.players)
+        self._is_drawn = torch.from_numpy(is_drawn).to(self._device)
         # Pairs of one kind play whole games in one call. The others have -1, and go move by move.
         kinds = 2 * self._lineup.find_kinds(matches.players) + (random_moves > 0)
         self._kinds = torch.from_numpy(np.where(is_whole, kinds, -1)) if is_whole.any() else None
@@ -329,6 +331,8 @@ class Pool:
         # A forfeit on the last move is no cut-off.
         cut = (drawn | self._traits.has_scores) & (False if truncated is None else truncated)
         scores = torch.stack([returns > 0, returns < 0, drawn, moves, cut], 1)
+        seeds = self._seeds[pairs] + (numbers << GAME_SHIFT)
+        moves_hash = seeds.where(self._is_drawn[pairs], moves_hash)  # alike, but fair samples
         self._tally.add(pairs, numbers, scores, moves_hash)
         self._tally.list_returns(pairs, numbers, returns)
         self._count(games=len(ended), finished_moves=int(moves.sum()))
