@@ -35,6 +35,8 @@ def compare(name, rung, seconds):
 
 def main(seconds=2):
     for name in GAMES:
+        if name.startswith("pettingzoo:") or GAMES[name].initial(1).has_chance:
+            continue  # OpenSpiel has no such game, or it has no ladder
         rungs = [rung for rung in ReferenceAgent.ladder().values() if rung.playouts]
         counts = [compare(name, rung, float(seconds)) for rung in rungs]
         games, moves, differing = map(sum, zip(*counts, strict=True))

@@ -9,6 +9,7 @@ import os
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 
@@ -166,6 +167,8 @@ def policies_speed(networks, game, games):
 
     env, pairs = pgx.make(game), np.array(list(itertools.permutations(range(len(networks)), 2)))
     stacked = jax.tree.map(lambda *each: jnp.stack(each), *networks)
+    if is_leduc := game == "leduc_holdem":  # whose observation in pgx has four more entries
+        stacked["trunk.1.weight"] = jnp.pad(stacked["trunk.1.weight"], ((0, 0), (0, 0), (0, 4)))
 
     def match(pair, key):
         def move(carried):
@@ -175,7 +178,12 @@ def policies_speed(networks, game, games):
             logits = jnp.where(state.legal_action_mask, mlp_forward(jnp, weights, obs)[0], -1e9)
             key, draw = jax.random.split(key)
             following = jax.vmap(env.step)(state, jax.random.categorical(draw, logits))
-            return following, key, ply + 1, moves + (~state.terminated).sum()
+            moving = ~state.terminated
+            if is_leduc:  # a seat may move twice in a row, and waiting beats running both networks
+                moving &= (state.current_player != state._first_player) == ply % 2
+                keep = jax.vmap(lambda go, *both: jax.tree.map(partial(jnp.where, go), *both))
+                following = keep(moving, following, state)
+            return following, key, ply + 1, moves + moving.sum()
 
         start = jax.vmap(env.init)(jax.random.split(key, games)), key, 0, 0
         return jax.lax.while_loop(lambda carried: ~carried[0].terminated.all(), move, start)[3]

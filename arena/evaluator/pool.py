@@ -265,8 +265,8 @@ class Pool:
             return self.abandon(everyone=True)
         _, pairs, moves, moves_hash = self._live.rows.T
         world, numbers = self._live.world, self._number_games(self._live.rows)
-        seeds = self._seeds[pairs] + (numbers + 1 << GAME_SHIFT) + moves
-        if self._kinds is not None and (kinds := self._kinds[pairs]).max() >= 0:
+        seeds = self._seeds.index_select(0, pairs) + (numbers + 1 << GAME_SHIFT) + moves
+        if self._kinds is not None and (kinds := self._kinds.index_select(0, pairs)).max() >= 0:
             return self._play_whole_games((kinds == kinds.max()).nonzero()[:, 0], numbers, seeds)
         movers = self._players[pairs, seats := world.seats]
         turns = torch.arange(len(seats), device=self._device), seats
@@ -331,8 +331,9 @@ class Pool:
         # A forfeit on the last move is no cut-off.
         cut = (drawn | self._traits.has_scores) & (False if truncated is None else truncated)
         scores = torch.stack([returns > 0, returns < 0, drawn, moves, cut], 1)
-        seeds = self._seeds[pairs] + (numbers << GAME_SHIFT)
-        moves_hash = seeds.where(self._is_drawn[pairs], moves_hash)  # alike, but fair samples
+        seeds = self._seeds.index_select(0, pairs) + (numbers << GAME_SHIFT)
+        is_drawn = self._is_drawn.index_select(0, pairs)
+        moves_hash = seeds.where(is_drawn, moves_hash)  # alike, but fair samples
         self._tally.add(pairs, numbers, scores, moves_hash)
         self._tally.list_returns(pairs, numbers, returns)
         self._count(games=len(ended), finished_moves=int(moves.sum()))

@@ -12,7 +12,7 @@ import numpy as np
 
 from .built_in import BuiltInGame
 
-_TRAITS = {"has_chance": True, "hides_information": True, "has_scores": True}
+_TRAITS: Any = {"has_chance": True, "hides_information": True, "has_scores": True}
 # Places in a state: the seats' cards and the public one, the chips that each seat has put in, the
 # next place in the record of the betting, and that record, which holds 1 + each action.
 _CARDS, _PUBLIC, _CHIPS, _TURN, _BETS = 6, 8, 9, 11, 12

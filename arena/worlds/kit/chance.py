@@ -41,14 +41,14 @@ def _mix_plainly(x: int) -> int:
     return x ^ x >> 31
 
 
-@extending.register_jitable
+@extending.register_jitable(forceinline=True)
 def _pick_below(point: float, count: int) -> int:
     if count < 1:
         raise ValueError("rng has nothing to draw from")
     return int(point * count)
 
 
-@extending.register_jitable
+@extending.register_jitable(forceinline=True)
 def _pick_by_weight(point: float, count: int, weights: Any) -> int:
     total, is_sound = 0.0, len(weights) == count
     for i in range(len(weights)):
@@ -117,7 +117,7 @@ class Rng:
 
     def permutation(self, x: Any) -> np.ndarray:
         """Returns a shuffled copy of an array, or of `range(x)`."""
-        self.shuffle(items := np.arange(x) if isinstance(x, numbers.Integral) else np.array(x))
+        self.shuffle(items := np.arange(int(x)) if isinstance(x, numbers.Integral) else np.array(x))
         return items
 
 
@@ -147,7 +147,7 @@ RNG_TYPE = types.NamedUniTuple(types.CPointer(types.int64), 1, CompiledRng)
 
 
 @inlined
-def find_next_seed(seed: int) -> int:
+def find_next_seed(seed: int) -> Any:
     """Returns the seed of the game that follows one, as `Rng.start_next_game` does."""
     return np.int64(mix(~seed) & np.uint64(_BITS >> 1))
 
@@ -158,17 +158,21 @@ def _draw(rng: CompiledRng) -> float:
     return np.int64(draw_bits(mix(rng.words[0]), rng.words[1]) >> np.uint64(11)) / 2.0**53
 
 
+def _add_method(name: str) -> Any:
+    return extending.overload_method(types.NamedUniTuple, name, jit_options={"forceinline": True})
+
+
 def _is_absent(argument: Any) -> bool:
     return argument is None or isinstance(argument, types.NoneType | types.Omitted)
 
 
 # Numba wants an overload's signature, annotations and all, to be that of the function it returns.
-@extending.overload_method(types.NamedUniTuple, "random")
+@_add_method("random")
 def _compile_random(rng):  # type: ignore[no-untyped-def]
     return (lambda rng: _draw(rng)) if rng == RNG_TYPE else None
 
 
-@extending.overload_method(types.NamedUniTuple, "integers")
+@_add_method("integers")
 def _compile_integers(rng, low, high=None):  # type: ignore[no-untyped-def]
     if rng != RNG_TYPE:
         return None
@@ -179,7 +183,7 @@ def _compile_integers(rng, low, high=None):  # type: ignore[no-untyped-def]
     )
 
 
-@extending.overload_method(types.NamedUniTuple, "choice")
+@_add_method("choice")
 def _compile_choice(rng, a, p=None):  # type: ignore[no-untyped-def]
     if rng != RNG_TYPE:
         return None
@@ -190,7 +194,7 @@ def _compile_choice(rng, a, p=None):  # type: ignore[no-untyped-def]
     return lambda rng, a, p=None: _pick_by_weight(_draw(rng), a, p)
 
 
-@extending.overload_method(types.NamedUniTuple, "shuffle")
+@_add_method("shuffle")
 def _compile_shuffle(rng, x):  # type: ignore[no-untyped-def]
     def shuffle(rng, x):  # type: ignore[no-untyped-def]
         for i in range(len(x) - 1):
@@ -200,7 +204,7 @@ def _compile_shuffle(rng, x):  # type: ignore[no-untyped-def]
     return shuffle if rng == RNG_TYPE and getattr(x, "ndim", 1) == 1 else None
 
 
-@extending.overload_method(types.NamedUniTuple, "permutation")
+@_add_method("permutation")
 def _compile_permutation(rng, x):  # type: ignore[no-untyped-def]
     def permute(rng, x):  # type: ignore[no-untyped-def]
         items = np.asarray(x).copy()

@@ -32,7 +32,7 @@ def _blame_function(plain: TrialRules, copies: dict[str, Any], error: Exception)
     obs = types.Array(types.float32, len(plain.obs_shape), "C")
     lasts = {"legal": types.boolean[::1], "observe": obs}
     for role, copy in copies.items():
-        given = state, types.int64, lasts.get(role, types.int64)
+        given: Any = state, types.int64, lasts.get(role, types.int64)
         given = (types.int64,) * (plain.size is not None) if role == "start" else given
         try:
             copy.compile(given + (RNG_TYPE,) * (role in plain.drawing))

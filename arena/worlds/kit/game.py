@@ -61,7 +61,8 @@ class GameDescription(abc.ABC, Generic[SomeWorld]):
         self._functions = {r: f for r, f in functions.items() if r != "start" or takes_rng(f)}
         self._sized = sized | {"max_moves": validate_limit(max_moves, self._most)}
         self._boardsize, self._version = boardsize, version
-        self._declared = Traits(**{key: bool(value) for key, value in declared.items()})  # type: ignore[arg-type]
+        flags: Any = {key: bool(value) for key, value in declared.items()}
+        self._declared = Traits(**flags)
         self._boards: dict[int | None, Any] = {}
         self._check_declarations()
 

@@ -46,7 +46,8 @@ def name_function(game: str, role: str, function: Any) -> str:
 
 
 def _is_amount(value: Any) -> bool:
-    return isinstance(value, numbers.Real) and type(value) is not bool and abs(value) < _LARGEST
+    is_number = isinstance(value, numbers.Number) and not isinstance(value, bool | complex)
+    return is_number and abs(value) < _LARGEST
 
 
 @dataclass
@@ -235,7 +236,7 @@ class TrialRules(PlainRules):
         return plain if self.trusted else {role: limit_helpers(f) for role, f in plain.items()}
 
     def _call(self, role: str, state: Any, *rest: Any) -> Any:
-        function, before = self._callables[role], None if role == "start" else state.copy()
+        function, before = self._callables[role], copy.copy(state)
         try:
             with np.errstate(all="ignore"):
                 returned = function(state, *rest)
