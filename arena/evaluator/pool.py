@@ -24,7 +24,7 @@ from ..worlds.moves.replaying import WorldFunc
 from ..worlds.traits import get_traits, why_unplayable
 from .lineup import Lineup, apply_forfeits
 from .matches import GAME_SHIFT, Matches
-from .random_openings import count_random_moves
+from .random_openings import count_random_moves, find_drawn_pairs
 from .results import Counts, Result
 from .scoring import measure_returns
 from .seeding import seed_generators
@@ -120,6 +120,8 @@ class Pool:
                 random_moves = count_random_moves(agents.values(), matches.players, worldfunc)
         self._opening = int(random_moves.max(initial=0))
         self._is_opened = torch.from_numpy(random_moves > 0).to(self._device)
+        is_drawn = find_drawn_pairs(agents.values(), matches.players)
+        self._is_drawn = torch.from_numpy(is_drawn).to(self._device)
         # Pairs of one kind play whole games in one call. The others have -1, and go move by move.
         kinds = 2 * self._lineup.find_kinds(matches.players) + (random_moves > 0)
         self._kinds = torch.from_numpy(np.where(is_whole, kinds, -1)) if is_whole.any() else None
@@ -162,7 +164,7 @@ class Pool:
 
     def _number_games(self, rows: torch.Tensor) -> torch.Tensor:
         """Returns each game's number within its match, from 0."""
-        return rows[:, 0] - self._first_ids[rows[:, 1]]
+        return rows[:, 0] - self._first_ids.index_select(0, rows[:, 1])
 
     def _start_games(self, count: int) -> _Live | None:
         """Starts up to `count` games."""
@@ -170,7 +172,9 @@ class Pool:
             stop = min(self._next + count, self._total)
             ids, self._next = torch.arange(self._next, stop, device=self._device), stop
             pairs = torch.searchsorted(self._ends, ids, right=True)
-            rows = torch.stack([ids, pairs, ids * 0, ids * 0], 1)[self._open[pairs]]
+            rows = torch.stack([ids, pairs, ids * 0, ids * 0]).T  # each column is contiguous
+            if not self._open[pairs[0] : pairs[-1] + 1].all():
+                rows = rows[self._open[pairs]]
             if not len(rows):
                 continue
             if self._book is not None:
@@ -265,8 +269,8 @@ class Pool:
             return self.abandon(everyone=True)
         _, pairs, moves, moves_hash = self._live.rows.T
         world, numbers = self._live.world, self._number_games(self._live.rows)
-        seeds = self._seeds[pairs] + (numbers + 1 << GAME_SHIFT) + moves
-        if self._kinds is not None and (kinds := self._kinds[pairs]).max() >= 0:
+        seeds = self._seeds.index_select(0, pairs) + (numbers + 1 << GAME_SHIFT) + moves
+        if self._kinds is not None and (kinds := self._kinds.index_select(0, pairs)).max() >= 0:
             return self._play_whole_games((kinds == kinds.max()).nonzero()[:, 0], numbers, seeds)
         movers = self._players[pairs, seats := world.seats]
         turns = torch.arange(len(seats), device=self._device), seats
@@ -301,12 +305,16 @@ class Pool:
         """Plays some slots' games, which are new and of one kind, to their end."""
         assert self._live is not None
         world, rows = self._live.world, self._live.rows
-        world, pairs = world if len(slots) == len(rows) else world[slots], rows[slots, 1]
+        is_all = len(slots) == len(rows)  # as it usually is, and then nothing need be gathered
+        own = slice(None) if is_all else slots
+        world, pairs = world if is_all else world[slots], rows[own, 1]
         opening, self._thinking = self._opening if self._is_opened[pairs[0]] else 0, True
-        games = self._lineup.play_games(world, self._players[pairs], seeds[slots], opening)
+        games = self._lineup.play_games(
+            world, self._players.index_select(0, pairs), seeds[own], opening
+        )
         self._thinking = False
-        self._tally.trace_games(pairs, numbers[slots], games.moves, games.actions)
-        rows[slots, 2], rows[slots, 3] = games.moves, games.lines
+        self._tally.trace_games(pairs, numbers[own], games.moves, games.actions)
+        rows[own, 2], rows[own, 3] = games.moves, games.lines
         self._count(moves=int(games.moves.sum()))
         return self._score(slots, games.rewards, games.cut_off)
 
@@ -318,7 +326,7 @@ class Pool:
         self._idle = ended
         if not len(ended):
             return []
-        rows = self._live.rows[ended]
+        rows = self._live.rows if len(ended) == len(self._live.rows) else self._live.rows[ended]
         _, pairs, moves, moves_hash = rows.T
         if not returns.isfinite().all():
             raise ArenaError(
@@ -328,6 +336,9 @@ class Pool:
         # A forfeit on the last move is no cut-off.
         cut = (drawn | self._traits.has_scores) & (False if truncated is None else truncated)
         scores = torch.stack([returns > 0, returns < 0, drawn, moves, cut], 1)
+        seeds = self._seeds.index_select(0, pairs) + (numbers << GAME_SHIFT)
+        is_drawn = self._is_drawn.index_select(0, pairs)
+        moves_hash = seeds.where(is_drawn, moves_hash)  # alike, but fair samples
         self._tally.add(pairs, numbers, scores, moves_hash)
         self._tally.list_returns(pairs, numbers, returns)
         self._count(games=len(ended), finished_moves=int(moves.sum()))
@@ -338,6 +349,7 @@ class Pool:
             except ArenaError:
                 self._restart()  # so that none of the open pairs' games counts
                 raise
+        pairs = pairs.unique_consecutive()
         complete = self._tally.totals[pairs, :3].sum(1) == self._wanted[pairs]
         results = self._close(pairs[complete].unique())
         self._counts.matches += len(results)
