@@ -17,6 +17,8 @@ CHANGED = {
     '"duration", "count=1", "*"': '"duration", "*", "count=1"',
     '["older_than", "*"': '["older_than=None", "*"',
     '--older-than": "one required"': '--older-than": "one = None"',
+    '"arena.probe": ["selection", "file",': '"arena.probe": ["selection", "file=None",',
+    '"$ arena probe #2": "one required",': "",  # it is the last of #1
 }
 
 

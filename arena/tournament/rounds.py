@@ -31,6 +31,7 @@ from ..evaluator.roster import LoadedAgents
 from ..evaluator.runner import Evaluation
 from ..worlds import World
 from ..worlds.moves import limits, replaying
+from ..worlds.traits import get_traits
 from .openings.books import Book
 from .players import trial
 from .players.leagues import League
@@ -129,7 +130,9 @@ class RoundRunner:
 
     def _count_cut_offs(self, world: World, book: Book, ids: Sequence[str]) -> int:
         limit = limits.get_move_limit(world)
-        unset = limit if isinstance(limit, limits.DefaultLimit) else None
+        # Only such a limit, in a game that older releases played, can have gone uncounted.
+        traits, is_unset = get_traits(world), isinstance(limit, limits.DefaultLimit)
+        unset = limit if is_unset and not (traits.has_secrets or traits.has_scores) else None
         return long_games.count_cut_offs(self.ledger, book.rules, ids, unset)
 
     def check_cut_offs(self, league: League, book: Book, ids: Sequence[str]) -> None:

@@ -167,7 +167,9 @@ def test_a_game_that_is_cut_off_keeps_its_rewards():
 
 
 def test_a_constant_sum_is_shifted_to_zero(tmp_path):
-    (path := tmp_path / "split.nfg").write_text('NFG 1 R "" {"a" "b"} {2 2}\n\n7 3 4 6 5 5 9 1\n')
+    (path := tmp_path / "a.nfg").write_text(
+        'NFG 1 R "" { "a" "b" } { 2 2 }\n\n7 3 4 6 5 5 9 1\n'
+    )
     world = OpenSpiel.initial(2, f"nfg_game(filename={path})")
     transition = world.step(torch.tensor([0, 1]))[0].step(torch.tensor([0, 0]))[1]
     assert world.is_zero_sum and transition.rewards.tolist() == [[2, -2], [-1, 1]]
@@ -226,15 +228,16 @@ def test_every_game_for_two_plays_or_is_refused_with_a_true_reason():
                 OpenSpiel.initial(1, name)
             counts["cooperative"] += 1
         else:
-            world, players = OpenSpiel.initial(1, name), {"other": RandomAgent()}
-            players["first"] = PolicyAgent(
-                nn.Sequential(nn.Flatten(), nn.LazyLinear(world.n_actions))
-            )
-            players["first"].network(world.obs)
-            limit = 40 if world._traits.is_searchable else None
-            size = 3 if name == "hex" else None
-            options = {"game": name, "max_moves": None if size else limit, "boardsize": size}
-            table = arena.play(players=players, anchor="other", games=2, progress=False, **options)
-            assert len(table) == 2, name
+            world = OpenSpiel.initial(1, name)
+            policy = PolicyAgent(FCModel(world.obs_shape, world.n_actions, 8, 1))
+            options = {"max_moves": 12} if world._traits.is_searchable else {}  # as they are long
+            text = f"{name}()"  # OpenSpiel's own, where eelo has a game of that name
+            found = arena.match(policy, "random", game=text, games=2, progress=False, **options)
+            for ply in range(12):
+                actions = RandomAgent()(world, seeds=torch.tensor([ply])).actions
+                assert world.parse_moves(world.move_names(actions)) == actions, name
+                world = world.step(actions)[0]
+            assert len(world.history()) == 1
+            assert found.games == 4, name
             counts["played"] += 1
-    assert counts == {"played": 0, "cooperative": 0, "no observations": 0}
+    assert counts == {"played": 73, "cooperative": 8, "no observations": 5}  # as the docs say

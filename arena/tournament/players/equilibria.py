@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import sys
 
+from tracking._shared import import_extra
+
 from ... import _registry
 from ..._errors import ArenaError
 from ...agents.nash import NashAgent
@@ -22,6 +24,7 @@ def find_openspiel_twin(league: League) -> OpenSpiel:
     if type(world) is OpenSpiel:
         return world
     if name in built_in.GAMES and not _registry.find(_registry.GAME, league.params):
+        import_extra("pyspiel", "games", "Working through a game's tree", ArenaError)
         twin = OpenSpiel.initial(1, name)
         if (twin.obs_shape, twin.n_actions) == (world.obs_shape, world.n_actions):
             return twin
