@@ -6,6 +6,7 @@ fails to report is left in the pool, where its error then comes up in the usual 
 
 from __future__ import annotations
 
+import gc
 import os
 import signal
 import sys
@@ -34,6 +35,7 @@ from .results import Result
 
 _MOVES_PER_PROCESS = 20_000  # fewer are not worth a fork
 _USUAL_LENGTH = 100
+_OBJECTS_PER_COLLECTION = 50_000  # more than a step makes, since those all go by themselves
 # These run none of a user's code, which might keep a state, or not survive a fork.
 _FORKABLE = PackedAgent, RandomAgent, ReferenceAgent, NashAgent
 
@@ -72,6 +74,8 @@ def _fork_share(pool: Pool, start: int, stop: int, stack: ExitStack) -> Connecti
             try:
                 reader.close()
                 torch.set_num_threads(1)
+                gc.freeze()  # or the collector would copy every page that has an object
+                gc.set_threshold(_OBJECTS_PER_COLLECTION)
                 for report in pool.play_share(start, stop):
                     writer.send(report)
             finally:

@@ -120,17 +120,14 @@ def test_nash_is_an_anchor_and_another_solution_is_another_player(capsys, monkey
             "nash", "random", game="kuhn_poker", games=2048, scheduler=workers, **QUIET
         )
     assert found.score > 4 * found.score_stderr and not capsys.readouterr().err
-    assert [
-        json.loads(spec)["kind"] if isinstance(spec, str) else spec["kind"]
-        for spec in Ledger().specs().values()
-    ].count("nash") == 2
+    assert [json.loads(spec)["kind"] for spec in Ledger().specs().values()].count("nash") == 2
 
 
 @pytest.mark.parametrize(
     ("game", "options", "why"),
     [
         ("backgammon", {}, "is too large.*use random"),
-        ("connect_four", {}, "is too large.*use reference"),
+        ("breakthrough", {}, "is too large.*use reference"),
         ("gin_rummy", {}, "is too large"),
         ("matrix_pd", {}, "is not zero-sum"),
         ("leduc_poker", {"max_moves": 3}, "is cut short by max_moves"),
@@ -147,10 +144,9 @@ def test_a_game_that_cannot_be_solved_is_refused_at_once(game, options, why):
 
 @pytest.mark.extended
 def test_in_leduc_nash_takes_a_third_of_a_chip_from_always_raising():
-    found = arena.match("nash", {"raise": always_raise}, game="leduc_poker", games=2**15, **QUIET)
+    found = arena.match("nash", {"raise": always_raise}, game="leduc_poker", games=2**17, **QUIET)
     assert solve("leduc_poker").exploitability < 3e-4
-    print(found.score, found.score_stderr, solve("leduc_poker").exploitability)
-    assert found.score == pytest.approx(0.34, abs=0.02 + 4 * found.score_stderr)
+    assert found.score == pytest.approx(0.34, abs=0.01 + 4 * found.score_stderr)
 
 
 @pytest.mark.parametrize(("game", "nash_conv"), [("kuhn_poker", 11 / 12), ("leduc_poker", 4.7472)])

@@ -167,9 +167,7 @@ def test_a_game_that_is_cut_off_keeps_its_rewards():
 
 
 def test_a_constant_sum_is_shifted_to_zero(tmp_path):
-    (path := tmp_path / "a.nfg").write_text(
-        'NFG 1 R "" { "a" "b" } { 2 2 }\n\n7 3 4 6 5 5 9 1\n'
-    )
+    (path := tmp_path / "a.nfg").write_text('NFG 1 R "" { "a" "b" } { 2 2 }\n\n7 3 4 6 5 5 9 1\n')
     world = OpenSpiel.initial(2, f"nfg_game(filename={path})")
     transition = world.step(torch.tensor([0, 1]))[0].step(torch.tensor([0, 0]))[1]
     assert world.is_zero_sum and transition.rewards.tolist() == [[2, -2], [-1, 1]]

@@ -161,9 +161,8 @@ class PythonWorld(HasTraits, World):
 
     def _validate_actions(self, actions: Any, is_allowed: Callable[..., bool]) -> torch.Tensor:
         actions = convert_actions(actions, self.n_envs, self.device)
-        for game, (state, action) in enumerate(zip(self._states, actions.tolist(), strict=True)):
-            if not is_allowed(state, action):
-                refuse_action(game, action)
+        if not all(allowed := list(map(is_allowed, self._states, numbers := actions.tolist()))):
+            refuse_action(game := allowed.index(False), numbers[game])
         return actions
 
     def deal(self, seeds: torch.Tensor) -> Self:

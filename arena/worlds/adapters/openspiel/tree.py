@@ -71,7 +71,8 @@ class GameTree:
         too_large = UnsolvableError(f"is too large, with over {_MOST_HISTORIES:,} histories")
         if _is_vast(self._game):
             raise too_large
-        if not rules.game.get_type().provides_information_state_string or "_ir" in rules.kind:
+        is_forgetful = rules.kind.endswith("_ir")  # OpenSpiel's mark of imperfect recall
+        if not rules.game.get_type().provides_information_state_string or is_forgetful:
             raise UnsolvableError("has no information states that recall the whole game")
         self._choices: dict[str, _Choice] = {}
         self._size = self._walk(traits.max_moves or 0)
