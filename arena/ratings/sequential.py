@@ -22,7 +22,7 @@ _SUSPECT = 1  # bounds with no unit that are further apart than this may not be 
 # Each unit's count to the eElo, and its widest bound. Past 230, `_fit_nelo` has no first tangent.
 _UNITS = {"eElo": (1.0, 10), "Elo": (ELO_PER_EELO, 1738), "nElo": (ELO_PER_EELO, 200)}
 _SPELLINGS = {unit.lower(): unit for unit in (*_UNITS, "score")}
-_FIRST_DEALS = 128  # a test of scores first looks here, so that rare large returns have shown
+_FIRST_DEALS = 256  # a test of scores first looks here, so that rare large returns have shown
 _BOUND = re.compile(r"^[\s\[(]*(.*?)[\s\])]*([a-z]*)[\s\])]*$")
 
 
@@ -262,5 +262,5 @@ class _ScoreTest(SequentialTest):
     def next_look(self, pairs: int) -> int:
         look = _FIRST_DEALS
         while look <= pairs:
-            look += max(_FIRST_DEALS // 4, look // 16)
+            look += max(_FIRST_DEALS // 8, look // 16)
         return look
