@@ -256,6 +256,7 @@ def test_a_pool_of_processes_plays_the_same_games():
     pd.testing.assert_frame_equal(there, here)
 
 
+@pytest.mark.filterwarnings("ignore:1 other runs")
 def test_an_edit_to_the_payoffs_withdraws_the_scores_until_it_is_undone():
     run, other = make_run(*SKILLS), make_run(1.0, 2.0)
     before = arena.play(run, games=256, **QUIET)
