@@ -34,3 +34,5 @@ from ._support.progress import Meter as Meter
 from ._support.progress import clock as clock
 from ._support.progress import get_current_cell as get_current_cell
 from ._support.progress import in_notebook as in_notebook
+from .stats._ratings import claim_rating_channel as claim_rating_channel
+from .stats._ratings import list_rating_channels as list_rating_channels

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from typer import Argument, Context, Option
 
 from tracking import _console as console
-from tracking._shared import make_slug
+from tracking._shared import list_rating_channels, make_slug
 
 from .._errors import ArenaError
 from . import options
@@ -21,7 +21,7 @@ X = Annotated[str, Option(help=_X + _USUAL_X, show_default=False)]
 _PICTURES = "STORE/eelo.png, or CHANNEL.png"
 Boardsize = Annotated[int | None, Option(help="Only this board size.")]
 Channel = Annotated[
-    str | None, make_option("Any channel, such as loss.value.", "the eElo that most runs hold")
+    str | None, make_option("Any channel, such as loss.value.", "the ratings that most runs hold")
 ]
 Smooth = Annotated[
     float, Option(help="How much to smooth the curves: from 0 to below 1, as in 0.9.")
@@ -51,15 +51,15 @@ def _arguments(context: Context) -> dict[str, Any]:
 
 def _is_logged(channel: str | None, selection: list[Any]) -> bool:
     """Tells whether `--channel` means a logged channel, and not ratings or a probe's results."""
-    from tracking import runs, stats
+    from tracking import runs
     from tracking._extension import stored_ratings
 
-    from ..analysis.data import snapshot_tables
+    from ..analysis.data import rating_channels, snapshot_tables
 
     if not channel or stored_ratings.is_channel(channel) or snapshot_tables.is_probe(channel):
         return False
-    rated = stored_ratings.channel_of(channel)  # it may be an anchor's name
-    return not any(stats.exists(run, rated) for run in runs.select(selection))
+    rated = (name for run in runs.select(selection) for name in list_rating_channels(run))
+    return set(rating_channels.list_meanings(channel)).isdisjoint(rated)
 
 
 def plot(
@@ -84,7 +84,7 @@ def plot(
     openings: Openings = None,
     precision: Precision = None,
 ) -> None:
-    """Draws eElo or any channel: a panel per board size, and colours and dashes by what differs."""
+    """Draws ratings or any channel: a panel per board size, colours and dashes by what differs."""
     from .. import analysis
     from ..analysis.plots.drawing import style as figures
 

@@ -11,6 +11,7 @@ import pandas as pd
 
 from tracking._extension.extensions import Table
 
+from ..ratings.results import RETURN
 from . import names, ratings
 from .conditions import conditions_of
 from .tables import Ledger
@@ -76,7 +77,9 @@ def tabulate_results(runs: Sequence[str]) -> Iterator[Table]:
             columns |= {count: games[count].to_numpy(np.int64) for count in (*_COUNTS, "times")}
             line = games["opening"].to_numpy(float)
             columns["opening"] = np.ma.array(np.nan_to_num(line), np.int64, mask=np.isnan(line))
-        yield rules, _TYPES, {"rules": rules, **columns}
+            returns = {RETURN: games[RETURN].to_numpy(float)} if RETURN in games else {}
+        types = _TYPES | dict.fromkeys(returns, "float64")
+        yield rules, types, {"rules": rules, **columns, **returns}
 
 
 def describe_rating(run: str, idx: int, rating: Mapping[str, Any]) -> dict[str, Any]:

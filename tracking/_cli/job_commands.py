@@ -28,7 +28,7 @@ Gpus = Annotated[int, Option(help="GPUs for each job.")]
 Archive = Annotated[bool, Option("--archive", help="Run in a copy of the source as it is now.")]
 Chosen = Annotated[list[str], Argument(help="Job names or descriptions, with * for anything.")]
 Pattern = Annotated[str, Argument(help="A description or a name, with * for anything.")]
-Maximize = Annotated[list[str] | None, Option(help="A measure, such as eelo; repeatable.")]
+Maximize = Annotated[list[str] | None, Option(help="A measure, such as eelo or score; repeatable.")]
 Minimize = Annotated[list[str] | None, Option(help="A measure, such as flops; repeatable.")]
 Slots = Annotated[int | None, Option(help="Cores to fill.  [default: all]")]
 _DEVICES = "GPUs to fill: 0,1, or 0,0 for two jobs on one.  [default: all]"
@@ -229,12 +229,13 @@ def results(
 ) -> None:
     """Prints finished jobs' params and measures, or with measures to weigh, their Pareto front."""
     table, goals = jobs.results(description), [*(maximize or ()), *(minimize or ())]
+    units = table.attrs["units"]
     if goals:
         table = jobs.pareto(table, maximize=maximize or (), minimize=minimize or ())
     if style is Format.table:
         params = [name for job in jobs.jobs(None, description).values() for name in job.params]
         params += [f"params.{name}" for name in params]
-        rated = [stored_ratings.RULES, stored_ratings.CONDITIONS, "eelo", "flops"]
+        rated = [stored_ratings.RULES, stored_ratings.CONDITIONS, "eelo", *units, "flops"]
         table = table.filter(list(dict.fromkeys(["status", "seconds", *params, *rated, *goals])))
     console.show(table, style)
 

@@ -17,7 +17,7 @@ from .._store.runs import run_table
 from .._support import assignments, params
 from .._support.arguments import TAGS, find_near_name, matches, passes
 from .._support.console import Format
-from ..stats import _reading
+from ..stats import _ratings, _reading
 from ..stats._channel import NEED_BINS
 
 _MOST_PARAMS = 8
@@ -74,7 +74,8 @@ def read_metrics(table: pd.DataFrame, wanted: list[str], folder: Path) -> pd.Dat
         if not (hits := [name for name in known if matches(name, pattern)]):
             raise _describe_unknown(pattern, "channel", known)
         chosen += hits
-    if any(map(stored_ratings.is_channel, chosen)):
+    holders = (run for run in channels if channels[run].keys() & chosen)
+    if any(name in chosen for run in holders for name in _ratings.list_rating_channels(run)):
         stored_ratings.refresh(folder.parent)
         _warn_of_variants(table.index, chosen)
     columns = {

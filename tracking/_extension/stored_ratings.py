@@ -25,6 +25,7 @@ CONDITIONS = "conditions"  # in a rating: how they differ from its run's own, if
 REFERENCE = "reference"  # the usual anchor
 # How a channel's name starts, by the key that its ratings have their value under.
 _PREFIXES = {"eelo": "elo-", "score": "score-"}
+MARK = "ratings"  # an empty file in the folder of a channel of scores
 
 
 def channel_of(anchor: str, unit: str = "eelo") -> str:
@@ -41,19 +42,35 @@ def value_of(rating: Mapping[str, Any]) -> float:
     return rating["score"] if "score" in rating else rating["eelo"]
 
 
+def has_value(rating: Mapping[str, Any]) -> bool:
+    return not rating.keys().isdisjoint(_PREFIXES)
+
+
 def anchor_of(channel: str) -> str:
     return channel.removeprefix(_PREFIXES[unit_of(channel)])
 
 
-def is_channel(name: str) -> bool:
-    return name.startswith(tuple(_PREFIXES.values()))
+def is_channel(name: str, folder: Path | None = None) -> bool:
+    """Tells whether a channel holds ratings, by its name and, for scores, by its folder too.
+
+    Users log channels such as `score-train`, so that name alone says nothing.
+    """
+    if unit_of(name) == "score":
+        return folder is not None and (folder / MARK).exists()
+    return name.startswith(_PREFIXES["eelo"])
 
 
 def commonest_channel(names: Iterable[str]) -> str | None:
-    """Returns the channel of ratings that is named most. The reference player's wins a tie."""
-    counts = Counter(filter(is_channel, names))
-    usual = channel_of(REFERENCE)
-    return min(counts, key=lambda name: (-counts[name], name != usual, name), default=None)
+    """Returns the channel that is named most. The reference player's wins a tie."""
+    counts = Counter(names)
+    return min(counts, key=lambda n: (-counts[n], anchor_of(n) != REFERENCE, n), default=None)
+
+
+def _holds_ratings(channel: str, held: Any) -> bool:
+    """Tells whether an entry under KEY is ours. Users may keep their own there."""
+    if unit_of(channel) == "score":
+        return isinstance(held, list) and any(isinstance(r, dict) and "score" in r for r in held)
+    return bool(held) and is_channel(channel)
 
 
 def read_stored(metadata: Mapping[str, Any]) -> dict[str, list[dict[str, Any]]]:
@@ -64,7 +81,7 @@ def read_stored(metadata: Mapping[str, Any]) -> dict[str, list[dict[str, Any]]]:
     rated = metadata.get(KEY)  # users may set it to True, to keep the snapshot
     if not isinstance(rated, dict):
         return {}
-    return {c: some for c, some in rated.items() if some and is_channel(str(c))}
+    return {c: some for c, some in rated.items() if _holds_ratings(str(c), some)}
 
 
 def read_published(metadata: Mapping[str, Any]) -> dict[str, dict[str, Any]]:

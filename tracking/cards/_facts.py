@@ -16,6 +16,7 @@ from .._store.edits import secret_records
 from .._store.runs import catalog
 from .._store.snapshots import snapshot_files
 from ..stats._channel import NO_LAST_VALUE
+from ..stats._ratings import list_rating_channels
 
 _SOFTWARE = {
     "torch": ("PyTorch", "Networks and training"),
@@ -58,7 +59,7 @@ def _read_last_value(
     curve = stats.pandas(run, name, rule=None, by="step" if by_step else "time")
     saved = pd.Timestamp(created) - pd.Timestamp(began)
     earlier = curve[curve.index <= (step if by_step else saved)]
-    if by_step and not stored_ratings.is_channel(name):
+    if by_step and name not in list_rating_channels(run):
         # The channel may count steps in other units than the snapshot does, so a record that was
         # logged after the snapshot counts only if it has the snapshot's very step.
         fair = (records["at"] <= pd.Timestamp(created)) | (records["step"] == step)
@@ -121,15 +122,19 @@ def gather(run: str, snapshot: int) -> dict[str, Any]:
         if kind not in NO_LAST_VALUE
     )
     logged = [reading for reading in readings if reading]
-    metrics = [r for r in logged if not stored_ratings.is_channel(r["name"])]
+    units = {name: stored_ratings.unit_of(name) for name in list_rating_channels(run)}
+    metrics = [r for r in logged if r["name"] not in units]
     # Each anchor's rating is a tournament's, or else the last that was logged.
-    found = {r["name"]: {**r, "eelo": r["value"]} for r in logged if r not in metrics}
+    found = {r["name"]: {**r, units[r["name"]]: r["value"]} for r in logged if r not in metrics}
     found |= {c: {**r, "own": True} for c, r in stored_ratings.read_published(metadata).items()}
-    rated = [{**r, "anchor": stored_ratings.anchor_of(c)} for c, r in sorted(found.items())]
+    rated = [
+        {**r, "anchor": stored_ratings.anchor_of(c), "unit": stored_ratings.unit_of(c)}
+        for c, r in sorted(found.items())
+    ]
     if not any(rating["own"] for rating in rated):
-        warnings.warn(
-            f"Snapshot {idx} has no eElo; `arena play {shlex.quote(run)}` rates it.", CardWarning, 3
-        )
+        lacking = "score" if "score" in units.values() else "eElo" if units else "eElo or score"
+        fix = f"`arena play {shlex.quote(run)}` rates it"
+        warnings.warn(f"Snapshot {idx} has no {lacking}; {fix}.", CardWarning, 3)
     facts = {
         "run": run,
         "description": info["description"],

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 from .. import files, stats, storage
 from .._errors import DamagedError, TrackingError
 from .._extension import stored_ratings
-from .._extension.stored_ratings import CONDITIONS, RULES
+from .._extension.stored_ratings import CONDITIONS, RULES, is_channel, unit_of
 from ..stats._channel import NO_LAST_VALUE
+from ..stats._ratings import list_rating_channels
 from ..stats._reading import read_last_value
 from . import _control, _queue
 
@@ -32,11 +33,25 @@ def _read_measures(run: str, snapshots: dict[int, Any]) -> dict[str, Any]:
     for metadata in list(snapshots.values())[-1:]:
         found |= {column: metadata[key] for column, key in _COUNTERS.items() if key in metadata}
         rated = stored_ratings.read_published(metadata)
-        found |= {channel: rating["eelo"] for channel, rating in rated.items()}
+        found |= {channel: stored_ratings.value_of(rating) for channel, rating in rated.items()}
         found[RULES] = next((r.get(RULES) for r in rated.values()), None)
         if variant := next((r.get(CONDITIONS) for r in rated.values()), None):
             found[CONDITIONS] = variant
     return found
+
+
+def _read_ratings(run: str, measures: dict[str, Any]) -> dict[str, Any]:
+    """Returns those of a run's measures that are ratings."""
+    channels = list_rating_channels(run) if run else ()
+    return {name: v for name, v in measures.items() if name in channels or is_channel(name)}
+
+
+def _pick_channels(channels: list[str]) -> dict[str, Any]:
+    """Returns the commonest of some channels of ratings, for each unit that they have."""
+    return {
+        unit: stored_ratings.commonest_channel(c for c in channels if unit_of(c) == unit)
+        for unit in sorted(set(map(unit_of, channels)))
+    }
 
 
 def results(description: str = "*") -> pd.DataFrame:
@@ -44,8 +59,9 @@ def results(description: str = "*") -> pd.DataFrame:
 
     A job's measures come from its newest run. They are each channel's last value, and the last
     snapshot's `samples`, `flops` and ratings. `eelo` repeats the eElo channel that most of the jobs
-    have, and `rules` is the game that the snapshot was rated in. If a run was rated only in other
-    ways than its own, `conditions` names them. Channels of the kinds `silent`, `line`,
+    have, `score` does so for games that are rated by score, and `rules` is the game that the
+    snapshot was rated in. If a run was rated only in other ways than its own, `conditions` names
+    them. Channels of the kinds `silent`, `line`,
     `quantiles`, `histogram`, `rate`, `period`, `std` and `timeaverage` are left out.
 
     Args:
@@ -55,7 +71,9 @@ def results(description: str = "*") -> pd.DataFrame:
         A row per finished job, oldest first, indexed by `job`. The columns are `status`,
         `exit_code`, `seconds`, `description` and `run` (empty if it has none), then the params, and
         then the measures. A param that is named like another column is in `params.NAME`, and a
-        channel that is named `job` or like one of the first five is in `stats.NAME`.
+        channel that is named `job` or like one of the first five is in `stats.NAME`. So is
+        one named `score`, if that column has ratings. `attrs["units"]` lists which of `eelo` and
+        `score` do.
     """
     import pandas as pd
 
@@ -64,10 +82,14 @@ def results(description: str = "*") -> pd.DataFrame:
     held = {run: storage.snapshots(run) for run in runs if run}
     snapshots = stored_ratings.refit_snapshots(files.root(), held)
     measured = [_read_measures(run, snapshots[run]) if run else {} for run in runs]
-    if channel := stored_ratings.commonest_channel(name for found in measured for name in found):
-        measured = [{"eelo": found.get(channel), **found} for found in measured]
-    own = (*_ENDING, "run", "job")
-    measured = [{f"stats.{k}" if k in own else k: v for k, v in row.items()} for row in measured]
+    rated = [_read_ratings(run, found) for run, found in zip(runs, measured, strict=True)]
+    units = _pick_channels([channel for found in rated for channel in found])
+    own = (*_ENDING, "run", "job", *units.keys() & {"score"})
+    measured = [
+        {unit: ratings.get(channel) for unit, channel in units.items()}
+        | {f"stats.{k}" if k in own else k: v for k, v in row.items()}
+        for row, ratings in zip(measured, rated, strict=True)
+    ]
     taken = {*own, *(name for found in measured for name in found)}
     endings = [(job.status, job.exit_code, job.seconds, job.description) for job in ended]
     table = pd.DataFrame(endings, columns=list(_ENDING)).assign(run=pd.Series(runs, dtype=str))
@@ -77,7 +99,9 @@ def results(description: str = "*") -> pd.DataFrame:
         params.rename(columns=lambda name: f"params.{name}" if name in taken else name),
         pd.DataFrame(measured),
     )
-    return pd.concat(parts, axis=1).set_axis(pd.Index([job.name for job in ended], name="job"))
+    table = pd.concat(parts, axis=1).set_axis(pd.Index([job.name for job in ended], name="job"))
+    table.attrs["units"] = list(units)
+    return table
 
 
 def parse_goals(maximize: Measures, minimize: Measures) -> dict[str, int]:
@@ -96,6 +120,9 @@ def score_rows(table: pd.DataFrame, signs: dict[str, int]) -> pd.DataFrame:
         if name not in table:
             known = ", ".join(map(str, table))
             fix = "`arena play` makes it" if name == "eelo" else f"there are {known}"
+            fix += ", and `arena play` rates a scored game" * (name == "score")
+            if name == "eelo" and "score" in table.attrs.get("units", ()):
+                fix = "their game is rated by `score`"
             raise TrackingError(f"No measure {name!r} in these results; {fix}.")
     try:
         values = table[list(signs)].astype(float) * pd.Series(signs)
@@ -109,9 +136,14 @@ def name_leagues(table: pd.DataFrame, signs: dict[str, int]) -> pd.Series:
 
     If a rating is among the measures, it is of the game and any variant. Otherwise it is empty.
     """
-    rated = any(name == "eelo" or stored_ratings.is_channel(name) for name in signs)
     named = table.reindex(columns=[RULES, CONDITIONS]).astype(object).fillna("")
-    return (named[RULES] + " " + named[CONDITIONS]).map(lambda name: name.strip() if rated else "")
+    names = (named[RULES] + " " + named[CONDITIONS]).map(str.strip)
+    in_eelo = [name for name in table if name == "eelo" or is_channel(str(name))]
+    if signs.keys() & in_eelo:
+        return names
+    # Beside a rating in eElo, a score is a measure that the run logged itself.
+    scored = any(name == "score" or unit_of(name) == "score" for name in signs)
+    return names.where(table[in_eelo].isna().all(axis=1) & scored, "")
 
 
 def pareto(

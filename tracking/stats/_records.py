@@ -194,7 +194,7 @@ def load(channel: Channel, *, superseded: bool = False, steady: bool = True) -> 
     """
     logged, by_source = _read_files(channel)
     logged.sort(key=lambda file: file.attempt or 0)
-    rating = stored_ratings.is_channel(channel.name)
+    rating = stored_ratings.is_channel(channel.name, channel.folder)
     published = [f for s, f in by_source.items() if not (rating and s == stored_ratings.OUTDATED)]
     if logged and not superseded:
         logged = _drop_redone(_drop_rewound(logged, channel.folder.parent.parent))

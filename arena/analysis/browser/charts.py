@@ -14,10 +14,10 @@ import pandas as pd
 
 from tracking import DamageWarning, TrackingError, files, logs, stats
 from tracking._extension.stored_ratings import anchor_of
-from tracking._shared import TAGS, find_known, hide_in_text
+from tracking._shared import TAGS, find_known, hide_in_text, list_rating_channels
 
 from ... import _labels
-from ..data import channel_data, groupings, table_columns, traces, variants, x_axes
+from ..data import channel_data, groupings, table_columns, traces, units, variants, x_axes
 from ..data.channel_data import Points
 from ..data.rating_bands import OWN, RELATIVE, ZERO
 
@@ -61,7 +61,7 @@ class Charts:
         channel["curves"].append(curve)
 
     def add_ratings(self, rated: pd.DataFrame) -> None:
-        """Adds the eElo curves, from the rows of `rating_bands.add_errors`."""
+        """Adds the curves of ratings, from the rows of `rating_bands.add_errors`."""
         name = self._rated = rated.attrs["channel"]
         axes = {axis.column: axis for axis in x_axes.list_axes(rated).values()}
         for column, axis in axes.items():
@@ -71,11 +71,12 @@ class Charts:
         for run, rows in rated.groupby("run").indices.items():
             own = ({key: values[rows] for key, values in part.items()} for part in (xs, ys))
             self._add_curve(name, str(run), next(own), next(own), ys["value"][rows][-1])
-        shared = variants.name_shared(rated)
+        shared, unit = variants.name_shared(rated), units.find_table_unit(rated)
         self._channels[name] |= {
-            "name": "eElo",
-            "label": ", ".join(filter(None, [f"eElo ({anchor_of(name)} = 0)", shared])),
+            "name": name if unit.is_score else unit.title,  # a run may log its own `score`
+            "label": ", ".join(filter(None, [f"{unit.axis} ({anchor_of(name)} = 0)", shared])),
             "rating": True,
+            "holdsRatings": True,
             "logs": [column for column, axis in axes.items() if axis.log],
             "axes": [(column, axis.label) for column, axis in axes.items()],
         }
@@ -90,6 +91,7 @@ class Charts:
         most, thinned = min(max(PAGE_POINTS // count, _FEWEST_POINTS), CURVE_POINTS), 0
         for run, created, parent in self._table[["_created", "parent"]].itertuples():
             compute = channel_data.ComputeScale(run, created, bool(parent))
+            rated = list_rating_channels(run)
             for name in (name for name in wanted[run] if name != self._rated):
                 try:
                     points = stats.points(run, name, by="step")
@@ -101,6 +103,7 @@ class Charts:
                     points = traces.summarise_points(points, most)
                     xs = compute.locate(points) | {x: points.pop(x) for x in ("step", "time")}
                     self._add_curve(name, run, xs, points, values[-1])
+                    self._channels[name] |= {"holdsRatings": True} if name in rated else {}
         note = (
             f"Thinned {thinned:,} curves to {most:,} points each, as a page holds "
             f"{PAGE_POINTS:,} points and a curve {CURVE_POINTS:,}. A point keeps the mean, lowest, "

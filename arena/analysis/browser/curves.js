@@ -63,7 +63,7 @@ function traceCurve(curve, weight) {
   const zeros = state.band === "error" ? [] : (curve.zero ?? []).filter(Number.isFinite);
   const error = stderr?.map((whole, i) => (zeros.length && Number.isFinite(relative[i]) ? relative[i] : whole));
   const traced = { ...curve, error, kind: zeros.length ? "relative" : "error", zero: Math.max(0, ...zeros) };
-  const isRating = error && (state.channel.rating || state.channel.name.startsWith("elo-"));
+  const isRating = error && state.channel.holdsRatings;
   if (!isRating || !weight) return { ...traced, y: smoothed(curve, weight) };
   const rated = [...x.keys()].filter((i) => Number.isFinite(curve.y[i]));
   const columns = [(i) => (state.logX ? Math.log(x[i]) : x[i]), (i) => curve.y[i], (i) => (Number.isFinite(error[i]) ? error[i] : 0), (i) => own?.[i] ?? 0];

@@ -33,14 +33,15 @@ def _render_table(columns: Mapping[str, Any]) -> str:
 
 def _render_ranking(league: LeagueFit) -> str:
     rows = league.snapshots.sort_values("eelo", ascending=False, kind="stable")
+    decimals = league.unit.count_decimals(rows["stderr"])
     training = {"FLOPs": rows["flops"].map("{:.1e}".format, na_action="ignore")}
     if rows["flops"].isna().all() and "step" in table_columns.list_metadata(rows):
         training = {"step": rows["step"].map("{:,.0f}".format, na_action="ignore")}
     columns = {
         "rank": range(1, len(rows) + 1),
         "player": rows.index.map(league.labels),
-        "eElo": format_ratings(rows),
-        "error": rows["stderr"].map("{:.2f}".format),
+        league.unit.title: format_ratings(rows, decimals),
+        "error": rows["stderr"].map(f"{{:.{decimals}f}}".format),
         "games": rows["games"].map("{:,}".format),
     }
     return _render_table({**columns, **training, **rows[["description", "run"]]})
@@ -51,15 +52,17 @@ def _render_peaks(league: LeagueFit, x: str, labels: Mapping[str, str]) -> Itera
         fit, axis = league.fit, x_axes.find_axis(rows := league.snapshots, x)
     except ArenaError:
         return
-    if (rows := rows[fit.table["eelo"].reindex(rows.index).notna()]).empty:
+    if (rows := rows[league.ratings["eelo"].reindex(rows.index).notna()]).empty:
         return
     found = peaks.tabulate_peaks(rows, fit, axis, stretch=0.5)
-    gains = found["gain"].map("{:+z.2f} ± ".format) + found["gain_stderr"].map("{:.2f}".format)
+    decimals = league.unit.count_decimals(rows["stderr"])
+    gains = found["gain"].map(f"{{:+z.{decimals}f}} ± ".format)
+    gains += found["gain_stderr"].map(f"{{:.{decimals}f}}".format)
     table = {
         "run": found["run"].map(labels),
         "nodes": found["nodes"],
         "best": found["best"],
-        "eElo": format_ratings(found),
+        league.unit.title: format_ratings(found, decimals),
         "rivals": found["rivals"],
         "last half's gain": gains.where(found["gain"].notna()),
         "trend": found["trend"],
@@ -80,7 +83,7 @@ def _render_crosstables(league: LeagueFit) -> Iterator[str]:
     pairs: dict[Any, Any] = {(row.player, row.opponent): row for row in rows.itertuples()}
     names = {player: str(labels.get(player, player)) for player in shown}
     head = "".join(f'<th title="{escape(names[p])}">{i}</th>' for i, p in enumerate(shown, 1))
-    for matrix in crosstables.MATRICES:
+    for matrix in crosstables.list_matrices(rows, league.fit, league.rules):
         body = ""
         for i, player in enumerate(shown, 1):
             body += f'<tr><th class="text">{i}. {escape(names[player])}</th>'
@@ -101,7 +104,7 @@ def _render_crosstables(league: LeagueFit) -> Iterator[str]:
 
 
 def _render_games(league: LeagueFit) -> Iterator[str]:
-    eelo, labels, leaders = league.fit.table["eelo"], league.labels, _LEADERS
+    eelo, labels, leaders = league.ratings["eelo"], league.labels, _LEADERS
     # A large tournament has kept millions, so only the leaders' are read.
     while len(kept := league.read_kept_games(eelo.index[:leaders])) < _GAMES:
         if leaders >= len(eelo):
@@ -113,6 +116,8 @@ def _render_games(league: LeagueFit) -> Iterator[str]:
     weaker = pd.concat([kept.player1.map(eelo), kept.player2.map(eelo)], axis=1).min(axis=1)
     chess = league.rules.startswith("openspiel/chess(")
     role = "is White" if chess else "moves first, and on a board is black"
+    if any(game.chance for game in kept.game):
+        role = "moves first, and what chance did is in brackets"
     yield f"<p>Games between the strongest players. The first player named {role}.</p>"
     yield '<div class="games">'
     for game in kept.game[weaker.nlargest(_GAMES).index]:
@@ -126,6 +131,9 @@ def render_tabs(boards: list[LeagueFit], x: str, labels: Mapping[str, str]) -> d
     for league in boards:
         for tab in parts.values():
             tab.append(f"<h2>{escape(league.rules)}</h2>")
+        parts["leaderboard"] += [
+            f"<p>Ratings are {league.unit.meaning}.</p>"
+        ] * league.unit.is_score
         parts["leaderboard"].append(_render_ranking(league))
         try:
             cautions = league.fit.warnings

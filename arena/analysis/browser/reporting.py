@@ -19,11 +19,11 @@ from tracking import _console as console
 from tracking import files, stats
 from tracking._extension import stored_ratings
 from tracking._extension.stored_ratings import CONDITIONS
-from tracking._shared import Output, Selection, make_printable
+from tracking._shared import Output, Selection, list_rating_channels, make_printable
 
 from ... import _labels
 from ..._errors import ArenaError, check_int
-from ..._params import Default
+from ..._params import Default, DefaultText
 from ..data import (
     groupings,
     league_players,
@@ -33,6 +33,7 @@ from ..data import (
     snapshot_tables,
     table_columns,
     traces,
+    units,
     variants,
     x_axes,
 )
@@ -43,9 +44,8 @@ _SCRIPTS = ("data.js", "curves.js", "chart.js", "table.js", "details.js", "main.
 _GROUPING = {"panel": "boardsize", "color": WIDTH, "style": DEPTH, "band": "auto"}
 _VIEW: dict[str, Any] = {"x": x_axes.USUAL, "smooth": 0.0, **_GROUPING}  # `browse`'s defaults
 _NOTES = 10
-_SUMMARY = (
-    "Ratings are in eElo, of which one is 173.7 Elo, and count from {}. Errors are standard errors."
-)
+_SUMMARY = "Ratings are {}, and count from {}. Errors are standard errors."
+_TITLE = DefaultText("eElo report")
 # A page with no seal, such as a notebook holds.
 _PAGE = re.compile(
     rb'<!doctype html>\n.{,400}<link rel="icon" href="data:,">.*?data-tab="crosstable"', re.DOTALL
@@ -63,7 +63,8 @@ def _gather_contents(
     table = run_tables.filter_runs(table, of_runs)
     kinds = {run: stats.channels(run) for run in table.index}
     names = {name for own in kinds.values() for name in own}
-    has_ratings = rating_channels.complete_channel(channel) in names
+    rating_names = {name for run in table.index for name in list_rating_channels(run)}
+    has_ratings = channel and not rating_names.isdisjoint(rating_channels.list_meanings(channel))
     anchor = channel if has_ratings or channel not in names else None
     if not snapshot_tables.is_rated_table(selection):
         selection, filters = list(table.index), of_ratings
@@ -72,7 +73,7 @@ def _gather_contents(
     except ArenaError:
         if anchor and not stored_ratings.is_channel(anchor) and not has_ratings:
             raise run_tables.explain_no_channel(anchor, table) from None
-        if of_ratings and not any(map(stored_ratings.is_channel, names)):
+        if of_ratings and not rating_names:
             run_tables.filter_runs(table, filters)  # names the unknown filter
         if of_ratings or anchor:
             raise
@@ -82,10 +83,11 @@ def _gather_contents(
 
     drawn = charts.Charts(table)
     opened = None if anchor else channel
-    summary = "None has ratings."
+    summary, unit = "None has ratings.", units.EELO
     trend_x = x_axes.USUAL if opened else x
     if rated is not None:
-        summary = _SUMMARY.format(stored_ratings.anchor_of(rated.attrs["channel"]))
+        unit = units.find_table_unit(rated)
+        summary = _SUMMARY.format(unit.meaning, stored_ratings.anchor_of(rated.attrs["channel"]))
         drawn.add_ratings(rated)
         if not opened:
             x_axes.warn_of_lacking(rated, axis := x_axes.find_axis(rated, x))
@@ -111,6 +113,7 @@ def _gather_contents(
         boards = league_players.list_rated_leagues(selection, filters)
     parts = leagues.render_tabs(boards, trend_x, labels)
     parts["summary"] = escape(f"{len(table):,} run{'s' * (len(table) != 1)}. {summary}")
+    parts["title"] = "Score report" if unit.is_score else _TITLE
     return data, parts, notes
 
 
@@ -140,7 +143,7 @@ def _render_page(selection: Selection, title: str, options: dict[str, Any]) -> s
     packed = json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
     page = Template(_read_asset("page.html")).substitute(
         parts,
-        title=escape(make_printable(title)),
+        title=parts["title"] if isinstance(title, Default) else escape(make_printable(title)),
         notes="".join(f"<li>{escape(note)}</li>" for note in notes),
         style=_read_asset("page.css"),
         data=packed,
@@ -210,7 +213,7 @@ def browse(
 ) -> Page:
     """Returns an interactive page of some runs, which Jupyter shows. It needs no server.
 
-    It has a table of the runs, curves of their eElo and every channel, each league's leaderboard,
+    It has a table of the runs, curves of their ratings and channels, each league's leaderboard,
     crosstable and games, and each run's params, log and files. The runs need no ratings. The page
     holds them as they are now, and the options from `x` to `smooth` say only how it opens.
 
@@ -260,7 +263,7 @@ def report(
     selection: Selection = "*",
     output: str | os.PathLike[str] | None = None,
     *,
-    title: str = "eElo report",
+    title: str = _TITLE,
     **options: Any,
 ) -> Path:
     """Writes the page that `browse` shows to one file, which needs no other and no network.
@@ -268,7 +271,7 @@ def report(
     Args:
         selection: A selection, as `tracking.runs.select` takes it.
         output: The file to write, ending in `.html` or `.htm`. None is `report.html` in the store.
-        title: The page's title.
+        title: The page's title. If it is not given, a page of scores is a `Score report`.
         **options: `browse`'s options from `x` to `smooth`, and its filters, such as `boardsize=7`.
 
     Returns:

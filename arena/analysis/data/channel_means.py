@@ -82,7 +82,7 @@ def load_field(
     Args:
         channel: The channel's name, such as `elo-reference` or `loss.policy`.
         field: The column to take from a channel that has several, such as `μ` or `σ`. None takes
-            `μ` from an eElo channel.
+            `μ` from a channel of ratings.
         key: The param, or params, that runs must share to be averaged. If it is not given and no
             run has all of the default's, it is the params that differ among the runs, other than
             seeds, or else `description`.
@@ -96,7 +96,8 @@ def load_field(
     Returns:
         A row for each bin, indexed by its first step, or by the time since a run's creation. The
         columns have a level for each param in `key`, and one for `conditions` if any are not the
-        runs' own. `attrs["skipped"]` gives the reason for each skipped run.
+        runs' own, and for `game` if they are scores of several. `attrs["skipped"]` gives the reason for
+        each skipped run.
 
     Raises:
         ArenaError: If every run is skipped, or a filter names no column or leaves no run.
@@ -119,12 +120,15 @@ def load_field(
     with shown.substitute():
         points, skipped = channel_data.read_points(shown.runs, channel, field, by)
         keys = shown.add_conditions(_find_keys(shown.runs.loc[list(points)], key), points)
+        games = shown.runs["game"][list(points)]
+        if shown.has_ratings and shown.find_unit(points).is_score and games.nunique() > 1:
+            keys = keys.assign(game=games)  # each has its own units
         places = {run: channel_data.locate_records(run, channel)[by] for run in points}
         skipped |= {run: "no steps" for run in places if not len(places[run])}
         skipped |= {run: f"no {row.idxmax()}" for run, row in keys.isna().iterrows() if row.any()}
         if not (places := {run: xs for run, xs in places.items() if run not in skipped}):
             reasons = ", ".join(f"{n} with {why}" for why, n in Counter(skipped.values()).items())
-            fix = "`arena play` makes eElo channels, and `tracking show RUN` lists a run's"
+            fix = "`arena play` makes channels of ratings, and `tracking show RUN` lists a run's"
             fix = "read it by time" if "no steps" in skipped.values() else fix
             raise ArenaError(
                 f"No run in {run_tables.describe_selection(selection)} can be used "

@@ -13,7 +13,7 @@ from tracking._extension.stored_ratings import anchor_of
 from tracking._shared import Selection, make_printable
 
 from ..._errors import ArenaError, check_int
-from . import league_players, markup
+from . import league_players, markup, units
 
 # The measures of training, with their headings. A table has the first that its snapshots record.
 _TRAINING = {"flops": "FLOPs", "samples": "Samples", "step": "Step", "time": "Time (s)"}
@@ -23,10 +23,10 @@ _LATEX_SIGNS = str.maketrans({"≥": r"\geq", "≤": r"\leq"})
 _BOUND_SIGNS = {"lower": "≥ ", "upper": "≤ "}
 
 
-def format_ratings(rows: pd.DataFrame) -> list[str]:
+def format_ratings(rows: pd.DataFrame, decimals: int) -> list[str]:
     """Returns ratings as a table shows them, with a sign on each that is only a bound."""
     pairs = zip(rows["eelo"], rows["bound"], strict=True)
-    return ["" if pd.isna(x) else f"{_BOUND_SIGNS.get(bound, '')}{x:z.2f}" for x, bound in pairs]
+    return ["" if pd.isna(x) else f"{_BOUND_SIGNS.get(b, '')}{x:z.{decimals}f}" for x, b in pairs]
 
 
 def _typeset_power(value: float) -> str:
@@ -52,6 +52,7 @@ class LeaderboardTable:
             the `player`'s label, `eelo`, `stderr`, `bound` and `games`; then the first of `flops`,
             `samples`, `step` and `time` that the snapshots record; and then `run` and `snapshot`.
             `bound` is `lower` or `upper` where a perfect score makes the rating only a bound.
+            A game that is rated by score has `score` in place of `eelo`.
         rules: The league, such as `hex-7/v1`.
         anchor: The label of the player whose rating is 0.
     """
@@ -67,14 +68,16 @@ class LeaderboardTable:
         def format_column(name: str, layout: Callable[[Any], str]) -> list[str]:
             return ["" if pd.isna(value) else layout(value) for value in self.table[name]]
 
-        ratings = format_ratings(self.table)
+        unit = units.find_unit([self.rules])
+        decimals = unit.count_decimals(self.table["stderr"])
+        ratings = format_ratings(self.table.rename(columns={unit.column: "eelo"}), decimals)
         if latex:  # in maths mode a minus sign is a true one
             ratings = [text and f"${text.translate(_LATEX_SIGNS)}$" for text in ratings]
         columns = {
             "Rank": format_column("rank", str),
             _PLAYER: format_column("player", escape),
-            "eElo": ratings,
-            "Std. error": format_column("stderr", "{:.2f}".format),
+            "Score" if unit.is_score else unit.title: ratings,
+            "Std. error": format_column("stderr", f"{{:.{decimals}f}}".format),
             "Games": format_column("games", "{:,.0f}".format),
         }
         for name in _TRAINING.keys() & set(self.table):
@@ -90,7 +93,9 @@ class LeaderboardTable:
     def _write_note(self) -> str:
         bounded = self.table["bound"].isin(list(_BOUND_SIGNS)).any()
         bounds = " A rating with ≥ or ≤ is only a bound, from a perfect score." * bool(bounded)
-        return f"Ratings in {self.rules} count from {self.anchor}.{bounds}"
+        unit = units.find_unit([self.rules])
+        meaning = f" They are {unit.meaning}." * unit.is_score
+        return f"Ratings in {self.rules} count from {self.anchor}.{meaning}{bounds}"
 
     def to_latex(
         self,
@@ -206,4 +211,6 @@ def leaderboard(
     table.insert(0, "rank", rows["eelo"].rank(method="min", ascending=False).astype("Int64"))
     table.insert(1, "player", [labels.get(name, name) for name in rows.index])
     table.attrs = {}
-    return LeaderboardTable(table, league.rules, labels.get(anchor, anchor))
+    return LeaderboardTable(
+        league.unit.name_column(table), league.rules, labels.get(anchor, anchor)
+    )

@@ -16,7 +16,7 @@ from ..._errors import ArenaError
 from ..._ledger import Ledger, names, notation, ratings
 from ...ratings import Fit, RatingWarning, fitting, graph
 from ...ratings.results import NumberedResults
-from . import variants
+from . import units, variants
 
 
 def _add_aliases(fit: Fit, aliases: dict[str, str]) -> Fit:
@@ -26,7 +26,7 @@ def _add_aliases(fit: Fit, aliases: dict[str, str]) -> Fit:
     table = pd.concat([fit.table, fit.table.loc[list(aliases.values())].set_axis(list(aliases))])
     return dataclasses.replace(
         fit,
-        table=table.rename_axis("player").sort_values("eelo", ascending=False, kind="stable"),
+        table=table.rename_axis("player").sort_values(fit.unit, ascending=False, kind="stable"),
         bounds=fit.bounds | {a: fit.bounds[n] for a, n in aliases.items() if n in fit.bounds},
         groups=[[*g, *(a for a, n in aliases.items() if n in g)] for g in fit.groups],
         _places=fit._places | {alias: fit._places[name] for alias, name in aliases.items()},
@@ -47,6 +47,10 @@ class LeagueFit:
     needs_anchor: bool = True  # whether only the channel's anchor will do as the zero point
     others: bool = True  # whether the games of players that were not selected count
     first_move: bool = False
+
+    @property
+    def unit(self) -> units.Unit:
+        return units.find_unit([self.rules])
 
     @functools.cached_property
     def names(self) -> dict[str, str]:
@@ -112,6 +116,11 @@ class LeagueFit:
         return _add_aliases(fit, self.aliases)
 
     @functools.cached_property
+    def ratings(self) -> pd.DataFrame:
+        """The fit's table, with the ratings in the column `eelo`."""
+        return self.fit.table.rename(columns={self.fit.unit: "eelo"})
+
+    @functools.cached_property
     def labels(self) -> dict[Hashable, str]:
         """A label such as `lr=0.01 #3` for each of `snapshots`, by its player's name."""
         rows = self.snapshots
@@ -127,7 +136,7 @@ class LeagueFit:
 
     def add_ratings(self, rows: pd.DataFrame) -> pd.DataFrame:
         """Adds the fit's ratings to rows of players. They are NaN off the scale that most share."""
-        table = self.fit.table.reindex(rows.index)
+        table = self.ratings.reindex(rows.index)
         if self.anchor is None:
             largest = max(self.fit.groups, key=lambda group: rows.index.isin(group).sum())
             table.loc[~table.index.isin(largest), ["eelo", "stderr"]] = float("nan")
@@ -146,6 +155,8 @@ class LeagueFit:
             for g in found
         ]
         frame = pd.DataFrame(rows, columns=["player1", "player2", "winner", "length"])
+        if self.unit.is_score:
+            frame["score"] = pd.Series([game.score for game in found], dtype=float)
         return frame.assign(game=pd.Series(found, dtype=object))
 
     def warn_of_caveats(self) -> None:

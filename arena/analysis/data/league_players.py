@@ -46,7 +46,7 @@ class _PlayerFinder:
                 self._leagues.setdefault(player, []).append(rules)
 
     def list_players(self, run: str, idx: int, metadata: dict[str, Any]) -> list[Rating]:
-        """Returns each of a snapshot's players in each league, as a rating with no eElo."""
+        """Returns each of a snapshot's players in each league, as a rating with no value."""
         found = []
         for player, spec in self._by_weights.get(metadata["_sha256"], []):
             entered = (player, snapshot_name(run, idx, spec["nodes"])) in self._entered
@@ -101,7 +101,7 @@ def _require_one(leagues: Collection[str]) -> None:
         listed = ", ".join(sorted(leagues, key=lambda rules: (len(rules), rules)))
         raise ArenaError(
             f"These runs play {listed or 'no game that the ledger knows'}; pick one with "
-            "boardsize=, openings= or rules=."
+            "boardsize=, game=, openings= or rules=."
         )
 
 
@@ -128,7 +128,7 @@ def find_played_league(selection: Selection, filters: dict[str, Any]) -> LeagueF
     by_run, own = ratings.snapshots_of(table.index), variants.list_own_conditions(table)
     lists = (variants.list_channels(by_run[run], own[run], request) for run in by_run)
     with warnings.catch_warnings(action="ignore"):  # one fit has every run, so none is left out
-        channel = rating_channels.complete_channel(asked)
+        channel = rating_channels.complete_channel(asked, by_run)
         channel = channel or rating_channels.pick_channel(a or b for a, b in lists)
     finder = _PlayerFinder(Ledger())
     players = {run: _list_players(finder, run, by_run[run], channel) for run in by_run}
@@ -221,7 +221,8 @@ def results(selection: Selection = "*", *, others: bool = True, **filters: Any) 
 
     Returns:
         Rows of `player1` (who moved first), `player2`, `wins1`, `wins2`, `draws`, `opening` and
-        `game`. A snapshot is named `RUN:SNAPSHOT@NODES`. Identical snapshots are one player, named
+        `game`, and if the game has scores `return1`.
+        A snapshot is named `RUN:SNAPSHOT@NODES`. Identical snapshots are one player, named
         after the first, and `attrs["aliases"]` gives that name for each of the others.
         `attrs["rules"]` is the league, and `attrs["anchor"]` the player that `fit` counts from.
 
@@ -254,7 +255,7 @@ def fit(
         selection: A selection, as `tracking.runs.select` takes it. The selected runs must play in
             one league, once `filters` are applied. They need games, but no published ratings.
             A snapshot's name selects its run.
-        channel: The zero point: an eElo channel, or the name of any player. None is the channel
+        channel: The zero point: a channel of ratings, or the name of any player. None is the one
             that most of the runs hold. If they hold none it is the reference player, and if no
             games lead to that, the ratings have mean 0.
         others: Whether to fit all of the league's games. False keeps only those between two
@@ -298,7 +299,7 @@ def games(selection: Selection = "*", **filters: object) -> pd.DataFrame:
     Returns:
         A row for each game. The columns are `player1` (who moved first, or in chess was White),
         `player2`, the `winner`'s name (empty for a draw), the `length` in moves, and the `Game`
-        itself in `game`.
+        itself in `game`. A game that has scores also has `player1`'s `score`.
 
     Raises:
         ArenaError: If the runs are not rated or play in several leagues, or no moves were kept.

@@ -1,4 +1,4 @@
-"""The line and band of an eElo curve: errors against the other snapshots, and smoothing."""
+"""The line and band of a curve of ratings: errors against the other snapshots, and smoothing."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ def match_terms(
         return tuple(round(float(value), 9) for value in values)
 
     known = {
-        round_off(rating["eelo"], rating["stderr"]): terms
+        round_off(stored_ratings.value_of(rating), rating["stderr"]): terms
         for metadata in snapshots.values()
         for held in stored_ratings.read_stored(metadata).values()
         for rating in held

@@ -1,4 +1,4 @@
-"""Picks the eElo channel that a view shows, with the ratings of the conditions asked for."""
+"""Picks the channel of ratings that a view shows, with the ratings of the conditions asked for."""
 
 from __future__ import annotations
 
@@ -13,16 +13,32 @@ import pandas as pd
 
 from tracking import stats
 from tracking._extension import stored_ratings
-from tracking._extension.stored_ratings import CONDITIONS, Substitute
+from tracking._extension.stored_ratings import CONDITIONS, RULES, Substitute
+from tracking._shared import list_rating_channels
 
 from ..._ledger import conditions, ratings
-from . import rating_bands, run_tables, variants
+from . import rating_bands, run_tables, units, variants
 from .rating_bands import Columns
 
 
-def complete_channel(channel: str | None) -> str | None:
-    """Returns an eElo channel's name, given that or its anchor's name."""
-    return channel and stored_ratings.channel_of(stored_ratings.anchor_of(channel))
+def list_meanings(name: str) -> list[str]:
+    """Returns the channels of ratings that a name may mean. It is a channel's or an anchor's."""
+    if stored_ratings.is_channel(name):
+        return [name]
+    whole = [name] * (stored_ratings.unit_of(name) == "score")
+    return [stored_ratings.channel_of(name), *whole, stored_ratings.channel_of(name, "score")]
+
+
+def complete_channel(name: str | None, by_run: stored_ratings.Snapshots) -> str | None:
+    """Returns the channel of these runs' ratings that a name means, whether or not they have it."""
+    if not name or len(meanings := list_meanings(name)) == 1:
+        return name
+    held = [
+        {*list_rating_channels(run)}.union(*map(stored_ratings.read_stored, saved.values()))
+        for run, saved in by_run.items()
+    ]
+    scored = {stored_ratings.unit_of(channel) for own in held for channel in own} == {"score"}
+    return pick_channel(sorted(own.intersection(meanings)) for own in held) or meanings[scored]
 
 
 def pick_channel(channels: Iterable[Iterable[str]]) -> str | None:
@@ -31,8 +47,7 @@ def pick_channel(channels: Iterable[Iterable[str]]) -> str | None:
     `channels` has each run's, oldest first, with a name for each rating where that is known. The
     one that most runs have wins, then the reference player's, then the fullest, then the newest.
     """
-    lists = (list(filter(stored_ratings.is_channel, names)) for names in channels)
-    by_run = [names for names in lists if names]
+    by_run = [names for names in map(list, channels) if names]
     holders = Counter(name for names in by_run for name in set(names))
     sizes, newest = Counter(n for names in by_run for n in names), Counter(n[-1] for n in by_run)
     usual = stored_ratings.channel_of(stored_ratings.REFERENCE)
@@ -41,9 +56,11 @@ def pick_channel(channels: Iterable[Iterable[str]]) -> str | None:
         return None
     best = ranked[0]
     if others := sorted({name for names in by_run if best not in names for name in names}):
+        alike = len(set(map(stored_ratings.unit_of, [best, *others]))) == 1
+        why = "count from another zero point" if alike else "are on another scale"
         warnings.warn(
-            f"Showing {best}. Runs that have only {', '.join(others)} count from another zero "
-            "point, and are left out; choose with channel.",
+            f"Showing {best}. Runs that have only {', '.join(others)} {why}, and are left out; "
+            "choose with channel.",
             stacklevel=3,
         )
     elif sizes[fullest := max(ranked, key=sizes.__getitem__)] > sizes[best]:
@@ -74,7 +91,7 @@ def choose_ratings(
     for run in table.index:
         plain, varied = variants.list_channels(by_run[run], own[run], request)
         usable = logged and request.admits({}, own[run])
-        names = filter(stored_ratings.is_channel, stats.channels(run) if usable else ())
+        names = list_rating_channels(run) if usable else []
         watched[run] = [name for name in names if name not in plain]
         if any(metadata.get(stored_ratings.KEY) for metadata in by_run[run].values()):
             watched[run] = [name for name in watched[run] if ratings.is_watched(run, name)]
@@ -104,6 +121,12 @@ class RatingChannel:
     labels: dict[Any, str] = field(default_factory=dict)  # runs' conditions, if any are unusual
     substitutes: dict[tuple[str, str], Substitute] = field(default_factory=dict)
     snapshots: stored_ratings.Snapshots = field(default_factory=dict)
+    has_ratings: bool = False
+
+    def find_unit(self, runs: Iterable[str]) -> units.Unit:
+        saved = (about for run in runs for about in self.snapshots.get(run, {}).values())
+        held = (r for m in saved for r in stored_ratings.read_stored(m).get(self.name or "", ()))
+        return units.find_unit((rating.get(RULES) for rating in held), self.name)
 
     def substitute(self) -> contextlib.AbstractContextManager[None]:
         return stored_ratings.substitute_ratings(self.substitutes)
@@ -133,7 +156,14 @@ def open_channel(
 ) -> RatingChannel:
     """Applies a view's filters to the rows of `select_runs`. Any channel may be named."""
     if channel and not stored_ratings.is_channel(channel):
-        return RatingChannel(run_tables.filter_runs(table, filters), channel)
+        # Scores are never drawn or averaged with what other runs logged under the same name.
+        narrowed = run_tables.narrow_runs(table, filters)
+        named = narrowed.index if stored_ratings.unit_of(channel) == "score" else ()
+        if not (rated := [run for run in named if channel in list_rating_channels(run)]):
+            return RatingChannel(run_tables.filter_runs(table, filters), channel)
+        others = [run for run in named if run not in rated and stats.exists(run, channel)]
+        run_tables.warn_of_left_out(f"the runs whose {channel} is not ratings", others)
+        table = table.drop(others)
     request, filters = variants.split_filters(filters, table)
     table = run_tables.filter_runs(table, filters) if len(table) else table
     snapshots = ratings.readable_snapshots_of(table.index)
@@ -153,4 +183,4 @@ def open_channel(
     shown = [*labels, *(run for run in unlabelled if not ratings.is_withdrawn(snapshots[run]))]
     table = table[table.index.isin(shown)]
     usual = set(labels.values()) <= {variants.OWN}
-    return RatingChannel(table, channel, {} if usual else labels, substitutes, snapshots)
+    return RatingChannel(table, channel, {} if usual else labels, substitutes, snapshots, True)

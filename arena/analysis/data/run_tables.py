@@ -9,7 +9,6 @@ from typing import Any
 import pandas as pd
 
 from tracking import _shared, files, jobs, runs, stats, storage
-from tracking._extension import stored_ratings
 from tracking._shared import Selection, find_near_name, list_patterns, passes
 
 from ..._errors import ArenaError
@@ -66,7 +65,8 @@ def explain_no_ratings(sought: str, found: int) -> ArenaError:
     if found:
         channels = {name for run in table.index[-200:] for name in stats.channels(run)}
         has, fix = "but have no ratings", "`arena play '*'` rates them"
-        if anchors := ", ".join(sorted(filter(stored_ratings.is_channel, channels))):
+        rated = {name for run in table.index[-200:] for name in _shared.list_rating_channels(run)}
+        if anchors := ", ".join(sorted(rated)):
             has = f"but have no such ratings, though some runs have {anchors}"
         elif channels:
             fix += ", and `arena plot --channel NAME` draws what they logged"

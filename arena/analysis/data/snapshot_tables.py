@@ -17,7 +17,7 @@ from tracking._shared import Selection
 from ... import _probe_records
 from ..._errors import ArenaError
 from ..._ledger import ratings
-from . import rating_channels, run_tables, table_columns, variants
+from . import rating_channels, run_tables, table_columns, units, variants
 from .table_columns import COUNTERS, IDS, METADATA, RESERVED, TRAINED_NODES
 
 _MOST = 200  # points that are read from one run's channel
@@ -130,7 +130,7 @@ def tabulate_rows(
     varied: dict[Any, str],
 ) -> pd.DataFrame:
     """Returns ratings as a filtered table, or raises with advice. `table` has the selected runs."""
-    sought = f"snapshots with {channel or 'eElo'} in {run_tables.describe_selection(selection)}"
+    sought = f"snapshots with {channel or 'a rating'} in {run_tables.describe_selection(selection)}"
     if not rows:
         raise run_tables.explain_no_ratings(sought, len(table))
     frame = pd.DataFrame(rows).astype({"flops": float, "time": float, "snapshot": "Int64"})
@@ -138,9 +138,12 @@ def tabulate_rows(
     params, trained = tuple(table_columns.tabulate_params(table)), frame["run"].map(table["nodes"])
     if "nodes" in frame and (frame["nodes"] != trained).any():  # it still tells recipes apart
         frame[TRAINED_NODES], params = trained, (*params, TRAINED_NODES)
-    frame = run_tables.filter_rows(frame.join(table[keys], on="run"), filters, sought)
+    frame = frame.join(table[keys], on="run")
     frame.attrs.update(keys=tuple(keys), channel=channel, params=params, variants=varied)
-    return frame
+    if "eelo" in frame:  # filters name the columns that users see
+        frame = units.find_table_unit(frame).name_column(frame)
+        return units.read_table(run_tables.filter_rows(frame, filters, sought))
+    return run_tables.filter_rows(frame, filters, sought)
 
 
 def gather_ratings(
@@ -157,8 +160,9 @@ def gather_ratings(
     snapshots = ratings.snapshots_of(table.index)
     request = replace(request, all_nodes=all_nodes)
     narrowed = run_tables.narrow_runs(table, filters)
+    channel = rating_channels.complete_channel(channel, {r: snapshots[r] for r in narrowed.index})
     channel, choice, watched = rating_channels.choose_ratings(
-        narrowed, snapshots, rating_channels.complete_channel(channel), request, logged=logged
+        narrowed, snapshots, channel, request, logged=logged
     )
     rows = make_rows(table, snapshots, variants.make_cells(choice, table))
     for run, params in table_columns.tabulate_params(table).loc[watched].to_dict("index").items():
@@ -167,7 +171,11 @@ def gather_ratings(
 
 
 def is_rated_table(selection: Selection) -> bool:
-    return isinstance(selection, pd.DataFrame) and "eelo" in selection
+    """Tells a table of ratings from one of runs, which may have a param called `score`."""
+    if not isinstance(selection, pd.DataFrame):
+        return False
+    has_scores = {"score", "stderr"} <= set(selection) and units.find_table_unit(selection).is_score
+    return "eelo" in selection or has_scores
 
 
 def gather_points(selection: Any, channel: str | None, filters: dict[str, Any]) -> pd.DataFrame:
@@ -175,7 +183,7 @@ def gather_points(selection: Any, channel: str | None, filters: dict[str, Any]) 
     if not is_rated_table(selection):
         found = gather_ratings(selection, channel, filters, logged=True)
         return found.drop(columns=["_player", "_anchor"], errors="ignore")
-    frame = run_tables.filter_rows(selection, filters, "ratings").copy()
+    frame = units.read_table(run_tables.filter_rows(selection, filters, "ratings")).copy()
     frame.attrs.setdefault("channel", channel or "the anchor")
     return frame
 
@@ -212,12 +220,12 @@ def snapshot_data(
     all_nodes: bool = False,
     **filters: Any,
 ) -> pd.DataFrame:
-    """Returns a table of the rated snapshots, with their params, compute and eElo.
+    """Returns a table of the rated snapshots, with their params, compute and ratings.
 
     Args:
         selection: A selection, as `tracking.runs.select` takes it.
-        channel: The eElo channel, such as `elo-reference`, or its anchor's name. None is the one
-            that most of the runs hold, with a warning if that leaves others out.
+        channel: The channel of ratings, such as `elo-reference` or `score-random`, or its anchor's
+            name. None is the one that most runs hold, with a warning if that leaves others out.
         all_nodes: Whether to give a row for every count of nodes that a snapshot was rated at,
             and not only for its run's own.
         **filters: Keep only some rows, by any column. Each is a value, a glob or a list of those.
@@ -234,7 +242,8 @@ def snapshot_data(
         `params.nodes` has those), and `rules` the game that it was earned in. `conditions` is
         `own`, or a label such as `128 nodes, greedy`. Each other number in the snapshots' metadata
         has a column too, such as `step`, or `metadata.step` if that name is taken. So do the runs'
-        `tags` and other keys of your own. `attrs["channel"]` is the channel.
+        `tags` and other keys of your own. `attrs["channel"]` is the channel. In a game that is rated
+        by score, here and in every other table, `score` takes the place of `eelo`.
 
     Raises:
         ArenaError: If no selected snapshot is rated, or a filter names no column or leaves no row.
@@ -249,4 +258,5 @@ def snapshot_data(
         print(analysis.snapshot_data("main/3")[["snapshot", "samples", "eelo", "stderr"]])
         ```
     """
-    return gather_ratings(selection, channel, filters, all_nodes=all_nodes).drop(columns=IDS)
+    rows = gather_ratings(selection, channel, filters, all_nodes=all_nodes).drop(columns=IDS)
+    return units.find_table_unit(rows).name_column(rows)

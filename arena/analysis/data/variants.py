@@ -147,7 +147,7 @@ def _label_conditions(choice: ChosenRatings, runs: pd.DataFrame) -> None:
     leagues: dict[tuple[str, str], set[Any]] = {}
     for run, _, rating in chosen:
         label = rating[CONDITIONS] = _describe_conditions(rating, own[run], nodes)
-        if "eelo" in rating:
+        if stored_ratings.has_value(rating):
             leagues.setdefault((boards[run], label), set()).add(rating.get(stored_ratings.RULES))
     for run, _, rating in chosen:
         if len(leagues.get((boards[run], rating[CONDITIONS]), set()) - {None}) > 1:
@@ -160,7 +160,7 @@ def choose_conditions(
     """Returns each run's ratings in the conditions that were asked for, and otherwise in its own.
 
     A run that has none in its own has the variant that most runs have, or else the one that it
-    played first. If it is among the `watched`, it has none. A player with games but no `eelo`
+    played first. If it is among the `watched`, it has none. A player with games but no rating
     decides this only in a run that has no rating.
     """
     own, passing, played = list_own_conditions(runs), {}, {}
@@ -171,7 +171,7 @@ def choose_conditions(
             for rating in held
             if request.admits(rating, own[run])
         ]
-        rated = [rest for _, rating, rest in passing[run] if "eelo" in rating]
+        rated = [rest for _, rating, rest in passing[run] if stored_ratings.has_value(rating)]
         played[run] = list(dict.fromkeys(rated or (rest for *_, rest in passing[run])))
     votes = Counter(rest for rests in played.values() for rest in rests)
     chosen: dict[Any, dict[int, list[Rating]]] = {}
@@ -231,7 +231,7 @@ def make_cells(
 
     def make_cell(rating: Rating) -> dict[str, Any]:
         hidden = ("source", "published", TERMS, *readers)
-        kept = {k: v for k, v in rating.items() if k not in hidden}
+        kept = {"eelo" if k == "score" else k: v for k, v in rating.items() if k not in hidden}
         kept["_terms"] = rating_bands.read_terms(rating)
         ids = {f"_{role}": (rating.get("source") or {}).get(role) for role in ("player", "anchor")}
         unusual = {name: read(rating) for name, read in columns.items()}

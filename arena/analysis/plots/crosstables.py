@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import warnings
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
@@ -19,12 +20,14 @@ from tracking._shared import Selection
 
 from ... import _labels
 from ..._errors import ArenaError, check_int
+from ..._ledger.conditions import is_difference
 from ..._params import Default, DefaultInt
 from ...ratings import Fit
+from ...ratings.fitting import count_decimals
 from ...ratings.results import NumberedResults
 from ..data import league_players, run_tables, variants
 from ..data.league_fits import LeagueFit
-from ..statistics.peaks import score_predecessors
+from ..statistics.peaks import average_returns, score_predecessors
 from .drawing import canvases, lettering
 from .drawing.style import BlankFigure, escape_label
 
@@ -58,10 +61,26 @@ class Matrix(NamedTuple):
 
 
 _RESIDUAL = "Residual (observed − expected score), in standard deviations"
-MATRICES = (
-    Matrix("score", "viridis", 0, 1, "{:.2f}", "The row's score against the column", "Row's score"),
-    Matrix("residual", "RdBu", -4, 4, "{:+z.1f}", _RESIDUAL, "Residual (s.d.)"),
+_RESIDUALS = Matrix("residual", "RdBu", -4, 4, "{:+z.1f}", _RESIDUAL, "Residual (s.d.)")
+_SHARES = Matrix(
+    "score", "viridis", 0, 1, "{:.2f}", "The row's score against the column", "Row's score"
 )
+_AGAINST = "The snapshot's score against its predecessor"
+_PAST_SHARES = Matrix("score", "RdBu", 0, 1, "{:.2f}", _AGAINST, "score")
+
+
+def _fit_to_returns(matrix: Matrix, returns: pd.Series, rules: str) -> Matrix:
+    """Returns a matrix of shares, changed to show mean returns in their own range about 0."""
+    most = float(returns.abs().max()) if returns.any() else 1.0
+    measure = "mean lead in return" if is_difference(rules) else "mean return"
+    title, layout = matrix.title.replace("score", measure), f"{{:z.{count_decimals(most)}f}}"
+    return matrix._replace(colormap="RdBu", low=-most, high=most, layout=layout, title=title)
+
+
+def list_matrices(pairings: pd.DataFrame, fit: Fit, rules: str) -> tuple[Matrix, Matrix]:
+    """Returns how to show these rows of a fit's pairings: their scores, and their residuals."""
+    scored = fit.unit == "score"
+    return _fit_to_returns(_SHARES, pairings["score"], rules) if scored else _SHARES, _RESIDUALS
 
 
 def _count_nameable(target: canvases.Target) -> int:
@@ -100,8 +119,9 @@ def _name_rows(canvas: canvases.Canvas, names: list[str]) -> None:
 def _write_cells(ax: Axes, layout: str, most: float, n: int, dark: Callable[[float], bool]) -> None:
     """Writes an n by n matrix's values in type of up to `most` points, if that can be read."""
     width, height = (72 * side / ax.figure.dpi / n for side in ax.bbox.size)
-    size = min(most, width / 2.9, height / 1.3)  # in which `0.00` fits a cell
     matrix: np.ndarray = np.ma.asarray(ax.images[-1].get_array())
+    letters = max([4, *(len(layout.format(value)) for value in np.ma.compressed(matrix))])
+    size = min(most, width / (0.725 * letters), height / 1.3)  # in which the longest fits a cell
     for y, x in np.argwhere(~np.ma.getmaskarray(matrix)) if size >= lettering.SMALLEST else ():
         text, shade = layout.format(matrix[y, x]), "w" if dark(matrix[y, x]) else "k"
         ax.text(x, y, text, fontsize=size, ha="center", va="center", color=shade)
@@ -112,6 +132,8 @@ def _draw_matrices(
     shown: list[Hashable],
     labels: Mapping[Hashable, str],
     target: canvases.Target,
+    fit: Fit,
+    rules: str,
 ) -> pd.DataFrame:
     places = {player: i for i, player in enumerate(shown)}
     at = np.array([[places.get(p, -1) for p in rows[side]] for side in ("player", "opponent")])
@@ -121,14 +143,16 @@ def _draw_matrices(
     side, longest = float(np.clip(0.3 * n, 3, 9)), min(max(map(len, names)), 60)
     count = 1 if len(canvases.list_axes(target)) == 1 else 2  # lone axes get only the scores
     canvas = canvases.Canvas(target, count, (side, side), margin=(2.2 + longest / 14, 0.9))
-    panels = list(zip(canvas.axes, MATRICES, strict=False))
+    panels = list(zip(canvas.axes, list_matrices(rows, fit, rules), strict=False))
     under = len(canvas.axes) > 1 if canvas.borrowed else canvas.cramped and canvas.columns > 1
     for ax, matrix in panels:
         values = np.full((n, n), np.nan)
         values[*at[:, among]] = rows[matrix.column]
         colours = mpl.colormaps[matrix.colormap].with_extremes(bad=_UNMET)
         image = ax.imshow(values, colours, vmin=matrix.low, vmax=matrix.high, **_CELLS)
-        canvas.add_colour_bar(image, [ax], under, extend="both" if matrix.low else "neither")
+        canvas.add_colour_bar(
+            image, [ax], under, extend="both" if matrix is _RESIDUALS else "neither"
+        )
         title = matrix.short_title if canvas.cramped else matrix.title
         ax.set_title(escape_label(title), fontsize="medium")
     unmet = len(rows) < n * (n - 1)
@@ -194,7 +218,8 @@ def crosstable(
 
     Returns:
         The rows of `arena.ratings.Fit.pairings` between the players shown, with the columns
-        `player`, `opponent`, `games`, `score`, `expected` and `residual`.
+        `player`, `opponent`, `games`, `score`, `expected` and `residual`. A score is a share of the
+        points, or in a game that is rated by score a mean return.
 
     Raises:
         ArenaError: If the runs are not rated or play in several leagues, or `players` has an
@@ -217,10 +242,12 @@ def crosstable(
         shown = _find_players(players, ranked, labels)
     if league:
         labels = league.label_with(shown)  # such as an anchor from another run
-    return _draw_matrices(pairings, shown, labels, target)
+    return _draw_matrices(pairings, shown, labels, target, fit, league.rules if league else "")
 
 
-def _draw_triangle(ax: Axes, rows: pd.DataFrame, numbers: list[int], title: str) -> AxesImage:
+def _draw_triangle(
+    ax: Axes, rows: pd.DataFrame, numbers: list[int], title: str, look: Matrix
+) -> AxesImage:
     """Draws a run's triangle: a row for each snapshot but the first, against each before it."""
     n = len(numbers) - 1
     ys, xs = np.searchsorted(numbers, rows.snapshot) - 1, np.searchsorted(numbers, rows.predecessor)
@@ -228,7 +255,7 @@ def _draw_triangle(ax: Axes, rows: pd.DataFrame, numbers: list[int], title: str)
     matrix[ys, xs] = rows["score"]
     unmet = np.where(np.tri(n, dtype=bool), 0, np.nan)
     ax.imshow(unmet, mpl.colors.ListedColormap([_UNMET_EARLIER]), **_CELLS)
-    image = ax.imshow(matrix, "RdBu", vmin=0, vmax=1, **_CELLS)
+    image = ax.imshow(matrix, look.colormap, vmin=look.low, vmax=look.high, **_CELLS)
     for x, y, forgot in zip(xs, ys, rows["forgot"], strict=True):
         if forgot:
             mark: dict[str, Any] = _MARK | {"linewidth": min(2, 30 / n)}
@@ -244,22 +271,25 @@ def _draw_triangle(ax: Axes, rows: pd.DataFrame, numbers: list[int], title: str)
 
 
 def _draw_triangles(
-    target: canvases.Target, panels: list[tuple[pd.DataFrame, list[int], str]]
+    target: canvases.Target, panels: list[tuple[pd.DataFrame, list[int], str]], look: Matrix
 ) -> None:
     side = 4.6 if len(panels) == 1 else 3.3
     canvas = canvases.Canvas(target, len(panels), (side, side), _IN_A_ROW, margin=(1.2, 0.6))
-    images = [_draw_triangle(ax, *panel) for ax, panel in zip(canvas.axes, panels, strict=True)]
-    label = "The snapshot's score against its predecessor"
-    canvas.add_colour_bar(images[0], canvas.axes, label="score" if canvas.cramped else label)
+    images = [
+        _draw_triangle(ax, *panel, look) for ax, panel in zip(canvas.axes, panels, strict=True)
+    ]
+    label, even = look.short_title if canvas.cramped else look.title, (look.low + look.high) / 2
+    canvas.add_colour_bar(images[0], canvas.axes, label=label)
     forgot = any(rows["forgot"].any() for rows, *_ in panels)
     unmet = any(len(rows) < math.comb(len(numbers), 2) for rows, numbers, _ in panels)
-    keys = [(Patch(**_MARK), "forgot: clearly below 0.5 or an earlier score")] * forgot
+    keys = [(Patch(**_MARK), f"forgot: clearly below {even:g} or an earlier score")] * forgot
     keys += [(Patch(color=_UNMET_EARLIER), "no games")] * unmet
     canvas.add_legend(keys, under=True)
     canvas.finish()
+    far = 0.3 * (look.high - look.low)
     for ax, (_, numbers, _) in zip(canvas.axes, panels, strict=True):
         if len(numbers) - 1 <= _NUMBERED:
-            _write_cells(ax, "{:.2f}", 8, len(numbers), lambda score: abs(score - 0.5) > 0.3)
+            _write_cells(ax, look.layout, 8, len(numbers), lambda x: abs(x - even) > far)
 
 
 def forgetting(
@@ -287,6 +317,7 @@ def forgetting(
         equally, and `stderr` its error, which is NaN if they met in one seating only. `drop` is how
         far the score is below that of the snapshot `earlier`, which it falls short of most
         clearly; that may be the predecessor itself, at 0.5. `forgot` is if that is beyond chance.
+        In a game that is rated by score, `score` is the mean return, and even play has 0.
 
     Raises:
         ArenaError: If the runs are too many or play in several leagues, or no snapshot has played
@@ -296,11 +327,15 @@ def forgetting(
     curves = (snapshots := league.snapshots).groupby(["run", "nodes"], sort=False)
     if len(curves) > _MOST_PANELS:
         raise ArenaError(f"{len(curves)} runs are too many to draw; select up to {_MOST_PANELS}.")
-    pairs, panels = NumberedResults(league.games).pairs()[1], []
+    if scored := league.unit.is_score:
+        score_run = functools.partial(average_returns, league.fit)
+    else:
+        score_run = functools.partial(score_predecessors, NumberedResults(league.games).pairs()[1])
+    panels = []
     labels, searches = variants.label_runs(snapshots), snapshots["nodes"].nunique()
     for (run, nodes), of_run in curves:
         players, numbers = [league.aliases.get(p, p) for p in of_run.index], list(of_run.snapshot)
-        if len(rows := score_predecessors(pairs, players, numbers)):
+        if len(rows := score_run(players, numbers)):
             rows.insert(0, "run", run)
             rows.insert(1, "nodes", nodes)
             title = labels[str(run)]
@@ -314,5 +349,6 @@ def forgetting(
     unmet = [run for run in league.runs if run not in set(table["run"])]
     what = "runs whose snapshots have not met each other"
     run_tables.warn_of_left_out(what, unmet, "`arena play RUN` plays them", 3)
-    _draw_triangles(canvases.choose_target(figure, ax), panels)
+    look = _fit_to_returns(_PAST_SHARES, table["score"], league.rules) if scored else _PAST_SHARES
+    _draw_triangles(canvases.choose_target(figure, ax), panels, look)
     return table

@@ -1,4 +1,4 @@
-"""eElo, a probe's accuracy or any channel, against compute, steps or time, grouped by params."""
+"""Ratings, a probe's results or any channel, against compute, steps or time, grouped by params."""
 
 from __future__ import annotations
 
@@ -9,7 +9,6 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import FigureBase
 
-from tracking._extension import stored_ratings
 from tracking._shared import Selection
 
 from ..._errors import ArenaError, check_int
@@ -22,6 +21,7 @@ from ..data import (
     run_tables,
     snapshot_tables,
     traces,
+    units,
     x_axes,
 )
 from ..data.channel_data import Points
@@ -53,8 +53,8 @@ def grouped_curves(
 ) -> pd.DataFrame:
     """Draws each run's ratings against its compute, steps or time, grouped by params.
 
-    A run with no rated snapshot, such as one that was only watched, is drawn from its eElo
-    channel. Its compute at each point is interpolated from its snapshots.
+    A run with no rated snapshot, such as one that was only watched, is drawn from its channel of
+    ratings. Its compute at each point is interpolated from its snapshots.
 
     Runs are also seeds of one recipe if they differ only in text that names the seed, as in
     `resnet-0`, or with `band="seeds"` in descriptions that are each their own. A run whose seed is
@@ -82,8 +82,8 @@ def grouped_curves(
         smooth: From 0 to below 1. Each point moves to a straight line that is fitted to its run, in
             which a rating k snapshots away has the weight `smooth ** k`. The band is that line's
             error. Up to 12 runs in a panel also have a faint line that is not smoothed.
-        channel: The eElo channel, or its anchor's name. None is the one that most runs hold. A
-            channel from `arena.probe`, such as `probe-solved`, draws its accuracy in place of eElo.
+        channel: The channel of ratings, or its anchor's name. None is the one that most runs hold.
+            A channel from `arena.probe`, such as `probe-solved`, draws its accuracy instead.
         figure: The figure or subfigure to draw on, which keeps its size. None makes a new pyplot
             figure.
         ax: The axes to draw on instead, which keep their size, or a list with one for each panel.
@@ -126,17 +126,22 @@ def grouped_curves(
     columns = {key: shown[name].to_numpy(float) for key, name in names.items()}
     places = shown.groupby("_trace").indices
     points = {k: {key: column[at] for key, column in columns.items()} for k, at in places.items()}
-    style_y, name = style_share_axes if probed else style_rating_axes, data.attrs["channel"]
-    traced = panels.draw_curves(
-        target, shown, points, groups, axis, smooth, lambda ax: style_y(ax, name)
-    )
+
+    def style_y(ax: Axes, part: pd.DataFrame) -> None:
+        name = data.attrs["channel"]
+        if probed:
+            style_share_axes(ax, name)
+        else:
+            style_rating_axes(ax, name, units.find_unit(part.get("rules", ()), name))
+
+    traced = panels.draw_curves(target, shown, points, groups, axis, smooth, style_y)
     for key in SMOOTHED if smooth else ():
         column = np.full(len(data), np.nan)
         for trace, at in places.items():
             column[shown.index[at]] = traced[trace][key]
         data[key] = column
     if not probed:
-        return data.drop(columns=OWN)
+        return units.find_table_unit(data).name_column(data.drop(columns=OWN))
     theirs = "params.accuracy" if "accuracy" in data.attrs["params"] else f"{METADATA}accuracy"
     data = data.drop(columns=[OWN, RELATIVE, ZERO])
     return data.rename(columns={"accuracy": theirs, "eelo": "accuracy"})
@@ -166,12 +171,12 @@ def _draw_channel(
     rows = flatten_runs(shown.runs.loc[list(points)])
     rows, channel = shown.add_conditions(rows, points), str(shown.name)
     groups = groupings.choose_groups(rows, **grouping)
-    rating = stored_ratings.is_channel(channel)
+    rating = shown.has_ratings
 
-    def style_y(ax: Axes) -> None:
+    def style_y(ax: Axes, part: pd.DataFrame) -> None:
         ax.set_yscale("log" if logy else "linear")
         if rating and field is None:
-            style_rating_axes(ax, channel)
+            style_rating_axes(ax, channel, shown.find_unit(part["run"]))
         else:
             ax.set_ylabel(escape_label(channel if field is None else f"{channel} ({field})"))
             style_frame(ax)
@@ -225,23 +230,23 @@ def channel_curves(
             for a channel that has no steps.
         field: The field of a channel that has several, as `tracking.stats.points` takes it.
         smooth: The weight of a moving average over records, from 0 to below 1, as in TensorBoard.
-            Up to 12 runs in a panel also have a faint line that is not smoothed. An eElo channel is
+            Up to 12 runs in a panel also have a faint line that is not smoothed. Ratings are
             smoothed as in `grouped_curves`.
         panel: As `grouped_curves` takes it.
         color: As `grouped_curves` takes it.
         style: As `grouped_curves` takes it.
-        band: As `grouped_curves` takes it. Of the channels that are not eElo only a `mean_std` has
-            errors, and `relative` is the same as `error`.
+        band: As `grouped_curves` takes it. Of the channels that are not ratings only a `mean_std`
+            has errors, and `relative` is the same as `error`.
         logx: Whether the x axis has a log scale. None gives one only to `flops`.
         logy: Whether the y axis has a log scale.
         figure: As `grouped_curves` takes it.
         ax: As `grouped_curves` takes it.
-        **filters: As `run_data` takes them. An eElo channel's conditions are as in `snapshot_data`.
+        **filters: As `run_data` takes them. Ratings' conditions are as in `snapshot_data`.
 
     Returns:
         A row for each of the runs' points after thinning: `run`, `x` by its name, `value`,
-        `smoothed`, `stderr` for a `mean_std`, and the params that group the curves. An eElo channel
-        also has `relative_stderr`, `zero_stderr` and `smoothed_stderr`, as in `grouped_curves`.
+        `smoothed`, `stderr` for a `mean_std`, and the params that group the curves. Ratings
+        also have `relative_stderr`, `zero_stderr` and `smoothed_stderr`, as in `grouped_curves`.
         `attrs["skipped"]` gives the reason for each run that was left out.
 
     Raises:
@@ -326,7 +331,7 @@ def board_runs(
     figure: FigureBase | None = None,
     **filters: Any,
 ) -> pd.DataFrame:
-    """Draws eElo against time for a selection, or for every run on a board that has no parent.
+    """Draws ratings against time for a selection, or every run on a board that has no parent.
 
     It draws as `channel_curves` does, with a colour for each run. Up to 40 runs have bands. A run
     is interpolated between its ratings, but not across a logged NaN, and is never extended.
@@ -335,7 +340,7 @@ def board_runs(
         boardsize: The side of the board. Text or a list here is taken as `selection`.
         selection: The runs to draw, forks too, as `tracking.runs.select` takes them. Each game
             and board size among them has its own panel.
-        channel: The eElo channel's full name. None is the one that most of the runs hold.
+        channel: The channel's full name. None is the one that most of the runs hold.
         since: Leave out runs created before this time, such as `"2021-03-01 12:00"`. It is in UTC
             unless it says otherwise. None leaves out none.
         min_length: Leave out runs whose last rating came sooner than this after their creation. It
@@ -353,8 +358,8 @@ def board_runs(
         **filters: As `channel_curves` takes them.
 
     Returns:
-        The eElos that were drawn, with a column for each run. The index is the time since a run's
-        creation.
+        The ratings that were drawn, with a column for each run. The index is the time since a
+        run's creation.
 
     Raises:
         ArenaError: If no run or no row is left to draw, or the channel does not hold ratings.

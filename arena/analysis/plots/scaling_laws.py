@@ -13,7 +13,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, NullLocator
 
 from ..._errors import check_int
-from ..data import variants, x_axes
+from ..data import units, variants, x_axes
 from ..statistics import frontiers, tradeoffs
 from ..statistics.frontiers import FrontierFit, Run, Source
 from ..statistics.tradeoffs import Tradeoff
@@ -41,7 +41,7 @@ def _draw_frontiers(
     keys.append((Line2D([], [], color="0.3", linestyle="--", linewidth=1.2 * scale), "fit"))
     keys.append((Line2D([], [], color="0.3", alpha=0.3, linewidth=0.7), "one run"))
     style.style_log_x(ax, x_axes.FLOPS)
-    style.style_rating_axes(ax, rated.attrs.get("channel", "the anchor"))
+    style.style_rating_axes(ax, rated.attrs.get("channel", "the anchor"), units.EELO)
     slope, low, high = fit.table.iloc[0]
     doubt = f"(95%: {low:.2f} to {high:.2f})" if np.isfinite(low) else ""
     finding = f"{slope:.2f} eElo for each tenfold in compute"
@@ -87,12 +87,13 @@ def scaling(
     return fit
 
 
-def _draw_costs(target: canvases.Target, found: Tradeoff, conditions: str) -> None:
-    canvas, lines = canvases.Canvas(target, panel=_PANEL), found.costs.groupby("eelo")
+def _draw_costs(target: canvases.Target, found: Tradeoff, rows: pd.DataFrame) -> None:
+    unit, conditions = units.find_table_unit(rows), variants.name_shared(rows, nodes=False)
+    canvas, lines = canvases.Canvas(target, panel=_PANEL), found.costs.groupby(unit.column)
     (ax,) = canvas.axes
     keys: list[lettering.Key] = []
     for (level, line), shade in zip(lines, style.pick_colours(len(lines)), strict=True):
-        name = f"{level:zg} eElo".replace("-", "−")
+        name = (f"score {level:zg}" if unit.is_score else f"{level:zg} eElo").replace("-", "−")
         keys.append((ax.plot(line.flops, line.nodes, color=shade, marker=".", label=name)[0], name))
     style.style_log_x(ax, x_axes.FLOPS)
     style.style_frame(ax)
@@ -114,7 +115,7 @@ def tradeoff(
     figure: FigureBase | None = None,
     **filters: Any,
 ) -> Tradeoff:
-    """Draws the training compute that reaches each level of eElo, at each count of search nodes.
+    """Draws the training compute that reaches each rating, at each count of search nodes.
 
     It needs snapshots of one league that were rated at several counts, as by
     `arena.play(run, nodes=[4, 16, 64])`. The interval comes from redrawing each rating within its
@@ -123,7 +124,7 @@ def tradeoff(
     Args:
         selection: A selection, as `tracking.runs.select` takes it, or a table with the columns
             `run`, `nodes`, `flops`, `eelo` and optionally `stderr`.
-        levels: The eElos to reach. None picks a few round numbers that span most of the ratings.
+        levels: The ratings to reach. None picks a few round numbers that span most of them.
         resamples: How many resamples the interval comes from, at least 2.
         ax: As `grouped_curves` takes it.
         figure: As `grouped_curves` takes it.
@@ -142,5 +143,5 @@ def tradeoff(
     if levels is None:
         levels = list(MaxNLocator(7).tick_values(*rows["eelo"].quantile([0.2, 0.97])))
     found = tradeoffs.fit_tradeoff(rows, levels, resamples)
-    _draw_costs(canvases.choose_target(figure, ax), found, variants.name_shared(rows, nodes=False))
+    _draw_costs(canvases.choose_target(figure, ax), found, rows)
     return found

@@ -208,7 +208,8 @@ def compare(
         **filters: As `fit` takes them, such as `depth=4`.
 
     Returns:
-        A row for each two groups, `a` and `b`. `eelo` is the gap of `a` over `b`, with its `stderr`
+        A row for each two groups, `a` and `b`. `eelo`, or `score` in a game that is rated by it, is
+        the gap of `a` over `b`, with its `stderr`
         and the interval from `low` to `high`. `p` is the p-value, times the number of rows.
         `better` is the group that wins, or None if the interval holds 0. `seeds_a` and `seeds_b`
         count independent runs, so a seed that was trained twice counts once. `rating_stderr` is the
@@ -287,11 +288,11 @@ def compare(
     notes += groupings.describe_confounders(rows.loc[[curve.players[0] for curve in curves]], keys)
     weights = pd.DataFrame(used).fillna(0).T.groupby(lambda p: league.aliases.get(p, p)).sum().T
     players = weights.columns
-    eelo = league.fit.table["eelo"][players].to_numpy()
+    eelo = league.ratings["eelo"][players].to_numpy()
     covariance = league.fit.covariance().loc[players, players].to_numpy()
     seeds = _group_seeds(curves, weights.to_numpy(), " and ".join(keys), notes)
 
-    table = _compare_pairs(seeds, eelo, covariance, confidence)
+    table = league.unit.name_column(_compare_pairs(seeds, eelo, covariance, confidence))
     table[table_columns.METADATA * (axis.column in table) + axis.column] = point
     by_run = {curve.name: float(x) for curve, x in zip(curves, weights @ eelo, strict=True)}
     table.attrs.update(runs=by_run, left_out=left_out, notes=notes)

@@ -15,7 +15,7 @@ from scipy import optimize
 from tracking._shared import Selection
 
 from ..._errors import ArenaError, check_int
-from ..data import snapshot_tables, variants
+from ..data import snapshot_tables, units, variants
 
 _STEP = 0.1  # between a frontier's points, in powers of ten
 FEWEST_RUNS = 3  # to resample, since fewer say too little of how runs vary
@@ -28,9 +28,8 @@ Source: TypeAlias = Selection | pd.DataFrame
 Run = np.ndarray  # (3, points): log10 FLOPs in order, eElo and its error
 
 
-def gather_rows(selection: Source, needed: list[str], filters: dict[str, Any]) -> pd.DataFrame:
+def keep_usable(data: pd.DataFrame, needed: list[str]) -> pd.DataFrame:
     """Returns the ratings that have all the `needed` columns, from one game."""
-    data = snapshot_tables.gather_points(selection, filters.pop("channel", None), filters)
     if missing := [column for column in needed if column not in data or data[column].isna().all()]:
         raise ArenaError(f"These ratings do not record their {missing[0]}, which this needs.")
     if "game" in data and data["game"].nunique() > 1:
@@ -60,7 +59,13 @@ def find_envelope(runs: list[Run]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 def gather_boards(
     selection: Source, filters: dict[str, Any]
 ) -> tuple[dict[Any, dict[Any, Run]], pd.DataFrame]:
-    rows = gather_rows(selection, ["run", "boardsize", "flops", "eelo"], filters)
+    data = snapshot_tables.gather_points(selection, filters.pop("channel", None), filters)
+    if units.find_table_unit(data).is_score:
+        raise ArenaError(
+            "The scaling law is one of eElo, and these runs are rated by score; draw their scores "
+            "against compute with `grouped_curves`."
+        )
+    rows = keep_usable(data, ["run", "boardsize", "flops", "eelo"])
     if "nodes" in rows and rows.groupby("run")["nodes"].nunique().max() > 1:
         raise ArenaError("A frontier is for one search; give one count of nodes, or use tradeoff.")
     boards = {size: split_runs(part) for size, part in rows.groupby("boardsize")}
@@ -308,9 +313,9 @@ def fit_frontier(
         The law's parameters, and the frontiers that it was fitted to.
 
     Raises:
-        ArenaError: If the ratings have no FLOPs, are of several games, or have several counts of
-            nodes for a run, or if the frontier does not rise. Without `per_board` it must rise
-            while it is below the anchor.
+        ArenaError: If the ratings are scores, have no FLOPs, are of several games, or have several
+            counts of nodes for a run, or if the frontier does not rise. Without `per_board` it must
+            rise while it is below the anchor.
 
     Example:
         ```python

@@ -71,7 +71,7 @@ def best_snapshots(
 
     Returns:
         A row for each `run` and its `nodes`, strongest first. `best` is the snapshot with the
-        highest rating, which is `eelo`, `stderr` and `bound`. `rivals` counts the run's other
+        highest rating, which is `eelo` or `score`, `stderr` and `bound`. `rivals` counts the run's other
         snapshots whose gap to it is within 1.96 errors. `gain` is the gap of the snapshot `last`
         over the snapshot `since`, and `gain_stderr` its error from the covariance. `trend` is
         `gaining` or `falling` if that is beyond 1.96 errors, and else `unclear`. If any ratings
@@ -96,43 +96,61 @@ def best_snapshots(
     run_tables.warn_of_left_out(what, untied, "`arena play` rates them", 3)
     idle = [run for run in league.runs if run not in set(league.snapshots["run"])]
     run_tables.warn_of_left_out("runs with no games", idle, stacklevel=3)
-    return table
+    return league.unit.name_column(table)
 
 
-def _score_pairs(pairs: Pairs, players: list[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Returns square arrays of the row's games against the column, its score, and their worth.
+def _make_squares(
+    pairs: Pairs, players: list[str], scores: np.ndarray, spreads: np.ndarray, even: float
+) -> np.ndarray:
+    """Returns square arrays of the row's games against the column, its score, and its spread.
 
-    Each seat counts equally in a score. Its worth is the number of games that would give as sure a
-    score with even seats, and is NaN if a seat is missing.
+    `scores` are those of each pair's `low`. A player scores exactly `even` against itself.
     """
     distinct, places = np.unique(pairs.players.get_indexer(players), return_inverse=True)
     ours = np.isin(pairs.low, distinct) & np.isin(pairs.high, distinct)
     low, high = (np.searchsorted(distinct, side[ours]) for side in (pairs.low, pairs.high))
-    seated = np.where(pairs.games[:, ours] > 0, pairs.games[:, ours], np.nan)
-    games, score, worth = np.full((3, len(distinct), len(distinct)), np.nan)
-    games[low, high] = games[high, low] = pairs.met[ours]
-    score[low, high] = np.nanmean(pairs.points[:, ours] / seated, 0)
-    score[high, low] = 1 - score[low, high]
-    worth[low, high] = worth[high, low] = 4 / (1 / seated).sum(0)
-    square = np.ix_(places, places)
-    return games[square], score[square], worth[square]
+    squares = np.full((3, len(distinct), len(distinct)), np.nan)
+    squares[:, low, high] = pairs.met[ours], scores[ours], spreads[ours]
+    squares[:, high, low] = pairs.met[ours], 2 * even - scores[ours], spreads[ours]
+    squares = squares[:, *np.ix_(places, places)]
+    np.fill_diagonal(squares[1], even)
+    np.fill_diagonal(squares[2], 0)
+    return squares
 
 
 def score_predecessors(pairs: Pairs, players: list[str], numbers: list[int]) -> pd.DataFrame:
-    """Returns a row for each of a run's snapshots and each earlier one that it has met."""
-    games, score, worth = _score_pairs(pairs, players)
-    np.fill_diagonal(score, 0.5)  # against itself, and known exactly
-    np.fill_diagonal(worth, np.inf)
-    rows, tests = [], 0
+    """Returns a row for each of a run's snapshots and each earlier one that it has met.
+
+    Each seat counts equally in a share of the points, which has no error if a seat is missing.
+    """
+    seated = np.where(pairs.games > 0, pairs.games, np.nan)
+    shares, spreads = np.nanmean(pairs.points / seated, 0), (1 / seated).sum(0) / 4
+    squares = _make_squares(pairs, players, shares, spreads, 0.5)
+    return _tabulate_drops(squares, numbers, of_shares=True)
+
+
+def average_returns(fit: Fit, players: list[str], numbers: list[int]) -> pd.DataFrame:
+    """As `score_predecessors`, with mean returns in place of shares of the points."""
+    state = fit._workings
+    means, errors = state.pairs.average_returns(state.parameters[-1]), state.estimate_pair_errors()
+    squares = _make_squares(state.pairs, players, means, errors**2, 0)
+    return _tabulate_drops(squares, numbers, of_shares=False)
+
+
+def _tabulate_drops(squares: np.ndarray, numbers: list[int], of_shares: bool) -> pd.DataFrame:
+    """Tests each score. Its variance is its spread, and for a share p that times p(1 - p)."""
+    (games, score, spreads), rows, tests = squares, [], 0
     for i, j in np.argwhere(np.tril(games > 0, -1)):
         # Two-sample tests of this score against that of each snapshot from j up to this one.
-        theirs, own, spread = score[j:i, j], 1 / worth[i, j], 1 / worth[j:i, j]
-        pooled = (theirs * own + score[i, j] * spread) / (own + spread)
-        drops = theirs - score[i, j]
-        z = drops / np.sqrt(np.maximum(pooled * (1 - pooled) * (own + spread), 1e-12))
+        theirs, own, spread = score[j:i, j], spreads[i, j], spreads[j:i, j]
+        drops, variances, stderr = theirs - score[i, j], own + spread, np.sqrt(own)
+        if of_shares:
+            pooled = (theirs * own + score[i, j] * spread) / variances
+            variances = np.maximum(pooled * (1 - pooled) * variances, 1e-12)
+            stderr *= np.sqrt(max(score[i, j] * (1 - score[i, j]), own / 2))
+        z = drops / np.sqrt(variances)
         tests += np.isfinite(z).sum()
         k = np.nan_to_num(z, nan=-np.inf).argmax()
-        stderr = np.sqrt(max(score[i, j] * (1 - score[i, j]), own / 2) * own)
         met = numbers[i], numbers[j], round(games[i, j]), score[i, j], stderr
         rows.append((*met, numbers[j + k], drops[k], z[k]))
     names = ["snapshot", "predecessor", "games", "score", "stderr", "earlier", "drop", "forgot"]

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ..._errors import ArenaError
-from ..data import snapshot_tables
+from ..data import snapshot_tables, units
 from . import frontiers
 from .frontiers import Run, Source
 
@@ -21,10 +21,10 @@ class Tradeoff:
     """What search is worth in training compute, as `tradeoff` finds it.
 
     Attributes:
-        factor: How many times less training compute reaches the same eElo with ten times the
+        factor: How many times less training compute reaches the same rating with ten times the
             nodes. It is fitted over all the levels.
-        costs: A row for each level and count of nodes. The columns are `eelo`, `nodes`, and the
-            least training `flops` that reach that eElo with that many nodes.
+        costs: A row for each level and count of nodes. The columns are `eelo` or `score`,
+            `nodes`, and the least training `flops` that reach that rating with that many nodes.
         low: The low end of the factor's 95% interval. It is NaN if there are under three runs and
             their ratings have no errors.
         high: The high end of that interval.
@@ -89,7 +89,8 @@ def gather_searches(selection: Source, filters: dict[str, Any]) -> pd.DataFrame:
     if not snapshot_tables.is_rated_table(selection):
         selection = snapshot_tables.snapshot_data(selection, all_nodes=True, **filters)
         filters = {}
-    rows = frontiers.gather_rows(selection, ["run", "nodes", "flops", "eelo"], filters)
+    rows = snapshot_tables.gather_points(selection, filters.pop("channel", None), filters)
+    rows = frontiers.keep_usable(rows, ["run", "nodes", "flops", "eelo"])
     rows = rows[rows.groupby("run")["nodes"].transform("nunique") > 1]
     if rows.empty:
         raise ArenaError(
@@ -114,4 +115,4 @@ def fit_tradeoff(rows: pd.DataFrame, levels: Any, resamples: int) -> Tradeoff:
         [(targets[i], counts[j], 10 ** found[i, j]) for i, j in np.argwhere(np.isfinite(found))],
         columns=["eelo", "nodes", "flops"],
     )
-    return Tradeoff(factor, costs, low, high)
+    return Tradeoff(factor, units.find_table_unit(rows).name_column(costs), low, high)

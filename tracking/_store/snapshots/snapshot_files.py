@@ -46,13 +46,13 @@ def list_numbers(folder: Path, *suffixes: str) -> list[int]:
     return sorted({int(stem) for stem, _, end in parts if stem.isdecimal() and end in suffixes})
 
 
-def _is_rating(rating: Any) -> bool:
+def _is_rating(rating: Any, unit: str) -> bool:
     if not isinstance(rating, dict):
         return False
     source = rating.get("source") or {"player": None, "anchor": None}
     # A rating that a user gave, unlike a tournament's, may be an eElo alone.
     defaults = {} if rating.keys() & {"source", stored_ratings.RULES} else {"stderr": 0, "nodes": 0}
-    figures = [(defaults | rating).get(key) for key in ("eelo", "stderr", "nodes")]
+    figures = [(defaults | rating).get(key) for key in (unit, "stderr", "nodes")]
     return (
         all(isinstance(figure, int | float) for figure in figures)
         and isinstance(rating.get(stored_ratings.RULES), str | None)
@@ -72,8 +72,8 @@ def decode(data: bytes) -> dict[str, Any]:
     if not isinstance(metadata.get("_bytes"), int):
         raise ValueError("'_bytes' must be a whole number")
     for channel, some in stored_ratings.read_stored(metadata).items():
-        ours = isinstance(channel, str) and stored_ratings.is_channel(channel)
-        if ours and not (isinstance(some, list) and all(map(_is_rating, some))):
+        unit = stored_ratings.unit_of(channel)
+        if not (isinstance(some, list) and all(_is_rating(rating, unit) for rating in some)):
             raise ValueError(f"{channel!r} in {stored_ratings.KEY!r} must be a list of ratings")
     return metadata
 

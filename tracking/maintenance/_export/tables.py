@@ -34,7 +34,7 @@ _TABLES = {
     "files": "run name at:time step:int64 bytes:int64 media_type sha256 path",
     "snapshots": "run snapshot:int64 at:time step:int64 metadata",
     "ratings": "run snapshot:int64 player anchor published:bool greedy:bool precision openings "
-    "rules nodes:int64 eelo:float64 stderr:float64 games:float64 bound",
+    "rules nodes:int64 eelo:float64 stderr:float64 games:float64 bound score:float64",
 }
 COLUMNS = {
     table: {name: kind or "string" for name, kind in re.findall(r"(\w+):?(\w*)", columns)}
@@ -182,7 +182,7 @@ def _copy_files(output: ExportFolder, run: str, secrets: list[str]) -> Iterator[
 
 def _tabulate_snapshots(run: str, snapshots: Snapshots) -> Iterator[Row]:
     for idx, metadata in snapshots.items():
-        steps = (metadata.get(key) for key in ("n_samples", "step"))  # as in its eElo channel
+        steps = (metadata.get(key) for key in ("n_samples", "step"))  # as in its channel of ratings
         step = next((step for step in steps if type(step) is int and abs(step) < 2**63), None)
         at, own = _values.to_microseconds(metadata["_created"]), dict(metadata)
         if stored_ratings.read_stored(metadata):

@@ -74,8 +74,8 @@ class PackedRuns:
         return False
 
     def find_foreign_run(self, channel: str) -> str | None:
-        """Returns the run outside the pack that a channel's name gives away, if there is one."""
-        if stored_ratings.is_channel(channel) and channel not in self._foreign:
+        """Returns the run outside the pack that a channel of ratings is named after, if any."""
+        if channel not in self._foreign:
             anchor = extensions.require(f"A run has the ratings {channel}").find_anchor(channel)
             is_own = not anchor or anchor[0] in self._folders or self._is_former_name(*anchor)
             self._foreign[channel] = anchor[0] if anchor and not is_own else None
@@ -242,10 +242,11 @@ class Contents:
         doomed = []
         for name, member in self.files.items():
             if name.endswith("/channel.json") and not find_origin(name).startswith("files/"):
-                channel = None
+                channel, folder = None, (self._folder / name).parent
                 with suppress(ValueError, KeyError, TypeError, RecursionError):
                     channel = json.loads(member.read())["name"]
-                if isinstance(channel, str) and self._packed.find_foreign_run(channel):
+                rated = isinstance(channel, str) and stored_ratings.is_channel(channel, folder)
+                if channel and rated and self._packed.find_foreign_run(channel):
                     self._foreign.add(channel)
                     doomed.append(name.removesuffix("channel.json"))
         others = {self._packed.find_foreign_run(channel) or "" for channel in self._foreign}

@@ -168,12 +168,12 @@ def draw_curves(
     groups: Groups,
     axis: Axis,
     smooth: float,
-    style_y: Callable[[Axes], None],
+    style_y: Callable[[Axes, pd.DataFrame], None],
 ) -> dict[Any, Points]:
     """Draws a panel for each game and value of `groups.panel`, with one legend for them all.
 
     `rows` come from `groupings.assign_groups`, and `points` has those of each `_trace`, which
-    are returned as `traces.trace_run` leaves them. `style_y` is called once a panel is drawn.
+    are returned as `traces.trace_run` leaves them. `style_y` gets each drawn panel and its rows.
     """
     traced = {k: traces.trace_run(own, groups.band, smooth, axis.log) for k, own in points.items()}
     palette = _make_palette(rows, groups.color)
@@ -211,7 +211,7 @@ def draw_curves(
         lines = [title, "" if groups.panel in ("run", CONDITIONS) else variants.name_shared(part)]
         ax.set_title("\n".join(map(escape_label, filter(None, lines))))
         (style_log_x if axis.log else style_linear_x)(ax, escape_label(axis.label))
-        style_y(ax)
+        style_y(ax, part)
 
     names = {column: short[column] for column in groups.color}
     found = _key_colours(canvas, rows, names, palette) if names else []

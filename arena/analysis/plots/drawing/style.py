@@ -22,6 +22,7 @@ from tracking._shared import Output, make_printable
 
 from ...._errors import ArenaError
 from ...data import markup
+from ...data.units import Unit
 
 _DPI = 130
 
@@ -49,12 +50,12 @@ def style_frame(ax: Axes) -> None:
     ax.spines[["top", "right"]].set_visible(False)
 
 
-def style_rating_axes(ax: Axes, channel: str) -> None:
-    """Marks and labels the zero point of an eElo axis, and applies `style_frame`."""
+def style_rating_axes(ax: Axes, channel: str, unit: Unit) -> None:
+    """Marks and labels the zero point of an axis of ratings, and applies `style_frame`."""
     ax.axhline(0, color="0.25", linewidth=0.8, zorder=1)
     # A snapshot's name starts with its run's time and random part, which no label has room for.
     anchor = re.sub(r"^\d{8}-\d{6}-[0-9a-f]+-(?=.+:\d+@\d+$)", "", anchor_of(channel))
-    ax.set_ylabel(f"eElo ({escape_label(anchor, 34)} = 0)")
+    ax.set_ylabel(f"{unit.axis} ({escape_label(anchor, 34)} = 0)")
     style_frame(ax)
 
 
