@@ -20,7 +20,7 @@ import pandas as pd
 from tracking import DamageWarning, TrackingError, runs, stats, storage
 from tracking._extension import stored_ratings
 from tracking._extension.extensions import Snapshots
-from tracking._shared import hold_lock
+from tracking._shared import claim_rating_channel, hold_lock
 
 from .._errors import ArenaError
 from . import conditions
@@ -90,6 +90,7 @@ def _write(run: str, refitter: Refitter, new: Mapping[int, Any]) -> None:
     for channel, rows in channels.items():
         if channel in variants and is_watched(run, channel):  # in the run's own conditions
             rows = []
+        claim_rating_channel(run, channel)
         stats.replace(run, channel, "mean_std", rows, source=stored_ratings.SOURCE)
     if changes:  # last, so that a kill leaves the old fingerprints, and a reader writes both again
         storage.annotate(run, changes)

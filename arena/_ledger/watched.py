@@ -9,6 +9,7 @@ import pandas as pd
 
 from tracking import stats
 from tracking._extension import stored_ratings
+from tracking._shared import claim_rating_channel, list_rating_channels
 
 from . import ratings
 from .tables import Ledger
@@ -31,6 +32,7 @@ def find_rating(
 
 def log_rating(run: str, channel: str, rating: tuple[float, float], saved: Any, step: Any) -> None:
     """Adds a watcher's rating to a channel. A tournament's rating of those weights hides it."""
+    claim_rating_channel(run, channel)
     first = not ratings.is_watched(run, channel)
     # Only for a moment, since a run counts as running while anything writes to it.
     with stats.to_run(run, helper=True):
@@ -43,7 +45,7 @@ def withdraw_ratings(edited: Collection[str], anchors: Collection[str]) -> None:
     """Hides watchers' ratings of the `edited` runs, and those that count from them or `anchors`."""
     names = {*Ledger().ids(), *anchors}
     for run in ratings.list_runs():
-        for channel in filter(stored_ratings.is_channel, stats.channels(run)):
+        for channel in list_rating_channels(run):
             if (name := stored_ratings.anchor_of(channel)) not in names:
                 continue
             outdated = run in edited or name in anchors or name.rpartition(":")[0] in edited

@@ -61,8 +61,8 @@ def results(description: str = "*") -> pd.DataFrame:
     snapshot's `samples`, `flops` and ratings. `eelo` repeats the eElo channel that most of the jobs
     have, `score` does so for games that are rated by score, and `rules` is the game that the
     snapshot was rated in. If a run was rated only in other ways than its own, `conditions` names
-    them. Channels of the kinds `silent`, `line`,
-    `quantiles`, `histogram`, `rate`, `period`, `std` and `timeaverage` are left out.
+    them. Channels of the kinds `silent`, `line`, `quantiles`, `histogram`, `rate`, `period`, `std`
+    and `timeaverage` are left out.
 
     Args:
         description: A glob that a job's description or name must match.
@@ -71,11 +71,9 @@ def results(description: str = "*") -> pd.DataFrame:
         A row per finished job, oldest first, indexed by `job`. The columns are `status`,
         `exit_code`, `seconds`, `description` and `run` (empty if it has none), then the params, and
         then the measures. A param that is named like another column is in `params.NAME`, and a
-        channel that is named `job` or like one of the first five is in `stats.NAME`. So is
-        one named `score`, if that column has ratings. `attrs["units"]` lists which of `eelo` and
-        `score` do.
-    """
-    import pandas as pd
+        channel that is named `job` or like one of the first five is in `stats.NAME`. So is one
+        named `score`, if that column has ratings. `attrs["units"]` lists which of `eelo` and
+        `score` do. """ import pandas as pd
 
     ended = [job for job in _control.jobs(None, description).values() if job.status in _queue.FINAL]
     runs = [(job.runs or [""])[-1] for job in ended]

@@ -96,8 +96,8 @@ def load_field(
     Returns:
         A row for each bin, indexed by its first step, or by the time since a run's creation. The
         columns have a level for each param in `key`, and one for `conditions` if any are not the
-        runs' own, and for `game` if they are scores of several. `attrs["skipped"]` gives the reason for
-        each skipped run.
+        runs' own, and for `game` if they are scores of several. `attrs["skipped"]` gives the reason
+        for each skipped run.
 
     Raises:
         ArenaError: If every run is skipped, or a filter names no column or leaves no run.

@@ -221,10 +221,10 @@ def results(selection: Selection = "*", *, others: bool = True, **filters: Any) 
 
     Returns:
         Rows of `player1` (who moved first), `player2`, `wins1`, `wins2`, `draws`, `opening` and
-        `game`, and if the game has scores `return1`.
-        A snapshot is named `RUN:SNAPSHOT@NODES`. Identical snapshots are one player, named
-        after the first, and `attrs["aliases"]` gives that name for each of the others.
-        `attrs["rules"]` is the league, and `attrs["anchor"]` the player that `fit` counts from.
+        `game`, and if the game has scores `return1`. A snapshot is named `RUN:SNAPSHOT@NODES`.
+        Identical snapshots are one player, named after the first, and `attrs["aliases"]` gives that
+        name for each of the others. `attrs["rules"]` is the league, and `attrs["anchor"]` the
+        player that `fit` counts from.
 
     Raises:
         ArenaError: Where `fit` does.

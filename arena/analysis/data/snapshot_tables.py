@@ -242,8 +242,8 @@ def snapshot_data(
         `params.nodes` has those), and `rules` the game that it was earned in. `conditions` is
         `own`, or a label such as `128 nodes, greedy`. Each other number in the snapshots' metadata
         has a column too, such as `step`, or `metadata.step` if that name is taken. So do the runs'
-        `tags` and other keys of your own. `attrs["channel"]` is the channel. In a game that is rated
-        by score, here and in every other table, `score` takes the place of `eelo`.
+        `tags` and other keys of your own. `attrs["channel"]` is the channel. In a game that is
+        rated by score, here and in every other table, `score` takes the place of `eelo`.
 
     Raises:
         ArenaError: If no selected snapshot is rated, or a filter names no column or leaves no row.

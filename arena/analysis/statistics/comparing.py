@@ -209,13 +209,13 @@ def compare(
 
     Returns:
         A row for each two groups, `a` and `b`. `eelo`, or `score` in a game that is rated by it, is
-        the gap of `a` over `b`, with its `stderr`
-        and the interval from `low` to `high`. `p` is the p-value, times the number of rows.
-        `better` is the group that wins, or None if the interval holds 0. `seeds_a` and `seeds_b`
-        count independent runs, so a seed that was trained twice counts once. `rating_stderr` is the
-        error that the games alone leave, and is the only one that is not NaN if every group has one
-        seed. The last column is `at`'s point. `attrs["runs"]` has each run's rating there,
-        `attrs["left_out"]` why each other run has none, and `attrs["notes"]` the warnings.
+        the gap of `a` over `b`, with its `stderr` and the interval from `low` to `high`. `p` is the
+        p-value, times the number of rows. `better` is the group that wins, or None if the interval
+        holds 0. `seeds_a` and `seeds_b` count independent runs, so a seed that was trained twice
+        counts once. `rating_stderr` is the error that the games alone leave, and is the only one
+        that is not NaN if every group has one seed. The last column is `at`'s point.
+        `attrs["runs"]` has each run's rating there, `attrs["left_out"]` why each other run has
+        none, and `attrs["notes"]` the warnings.
 
     Raises:
         ArenaError: If the runs have no games or play in several leagues, `by` or `at` names

@@ -71,10 +71,10 @@ def best_snapshots(
 
     Returns:
         A row for each `run` and its `nodes`, strongest first. `best` is the snapshot with the
-        highest rating, which is `eelo` or `score`, `stderr` and `bound`. `rivals` counts the run's other
-        snapshots whose gap to it is within 1.96 errors. `gain` is the gap of the snapshot `last`
-        over the snapshot `since`, and `gain_stderr` its error from the covariance. `trend` is
-        `gaining` or `falling` if that is beyond 1.96 errors, and else `unclear`. If any ratings
+        highest rating, which is `eelo` or `score`, `stderr` and `bound`. `rivals` counts the run's
+        other snapshots whose gap to it is within 1.96 errors. `gain` is the gap of the snapshot
+        `last` over the snapshot `since`, and `gain_stderr` its error from the covariance. `trend`
+        is `gaining` or `falling` if that is beyond 1.96 errors, and else `unclear`. If any ratings
         are not in their run's own conditions, `conditions` names them.
 
     Raises:

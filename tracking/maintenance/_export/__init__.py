@@ -21,7 +21,7 @@ _BATCH = 200
 
 
 def _read_current_snapshots(names: list[str]) -> Iterator[tuple[str, dict[int, dict[str, Any]]]]:
-    """Yields each run with its snapshots, once their ratings and its channels of them are current."""
+    """Yields each run with its snapshots, once their ratings and their channels are current."""
     for start in range(0, len(names), _BATCH):
         batch = {run: storage.snapshots(run) for run in names[start : start + _BATCH]}
         yield from stored_ratings.refit_snapshots(layout.root(), batch).items()
