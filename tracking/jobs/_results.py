@@ -73,7 +73,9 @@ def results(description: str = "*") -> pd.DataFrame:
         then the measures. A param that is named like another column is in `params.NAME`, and a
         channel that is named `job` or like one of the first five is in `stats.NAME`. So is one
         named `score`, if that column has ratings. `attrs["units"]` lists which of `eelo` and
-        `score` do. """ import pandas as pd
+        `score` do.
+    """
+    import pandas as pd
 
     ended = [job for job in _control.jobs(None, description).values() if job.status in _queue.FINAL]
     runs = [(job.runs or [""])[-1] for job in ended]
