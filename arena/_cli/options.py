@@ -49,7 +49,8 @@ Sprt = Annotated[
     Option(
         metavar="LOW,HIGH",
         help="Test whether the gap is LOW or HIGH: 0,0.2 in eElo, 0,5elo, or 0,2nelo in normalised "
-        "Elo. Exits with 0 if HIGH is accepted, 3 if it is rejected, and 4 if undecided.",
+        "Elo; with scores, in the game's units. Exits with 0 if HIGH is accepted, 3 if it is "
+        "rejected, and 4 if undecided.",
     ),
 ]
 Alpha = Annotated[float, Option(help="The test's chance of accepting when the gap is LOW.")]

@@ -157,11 +157,12 @@ def rate_ledger(anchor: str | None, view: RateOptions) -> pd.DataFrame:
         if is_dealt and not (zero or anchor):  # where nothing can search, that is the whole ladder
             zero = find_player("random", list(players))
         if zero or anchor is None:
+            own = replace(view, elo=False) if has_eelo and is_scored(rules) else view
+            _refuse_elo(results, own)
             if not zero:
                 console.say(f"The ratings in {rules} count from their mean; --anchor picks a zero.")
             if is_difference(rules):
                 console.say(_DIFFERENCE.format(rules) + ".")
-            own = replace(view, elo=False) if has_eelo and is_scored(rules) else view
             tables.append(fit_table(results, zero, own))
             tables[-1].insert(0, "rules", rules)
     if not tables:

@@ -76,8 +76,8 @@ def _average_deals(games: np.ndarray, returns: np.ndarray) -> np.ndarray:
 def _count_returns(results: Any, player: Hashable) -> np.ndarray:
     """Returns the counts of `player`'s mean returns a deal, above those returns.
 
-    The first and last have not happened. They are a loss and a win of twice the largest return so
-    far, or more after only a few deals, and stand for the rare outcomes that are yet to come.
+    The first and last have not happened, and stand for the rare outcomes that are yet to come. They
+    are a loss and a win beyond any game's so far: twice as large at the first look, and then less.
     """
     deals = NumberedResults(results, [player]).pairs()[1].deals
     if deals is None or not len(deals.pair):
@@ -87,8 +87,7 @@ def _count_returns(results: Any, player: Hashable) -> np.ndarray:
     else:
         means = _average_deals(deals.games, deals.returns)
     values, counts = np.unique(means, return_counts=True)
-    largest = np.abs(deals.returns / np.maximum(deals.games, 1)).max()
-    reach = 2 * largest * max(1, _FIRST_DEALS / max(len(means), 1))
+    reach = results[RETURN].astype(float).abs().max() * (1 + _FIRST_DEALS / max(len(means), 1))
     return np.stack([np.pad(counts, 1), np.r_[-reach, values, reach]])
 
 
