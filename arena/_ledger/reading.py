@@ -47,10 +47,10 @@ def _make_array(rows: Iterable[Sequence[Any]]) -> np.ndarray:
     return np.array(plain, float).reshape(-1, len(COLUMNS)).T
 
 
-def _expand_returns(players: Sequence[float], start: int, returns: Sequence[float]) -> np.ndarray:
+def _expand_returns(players: Any, start: int, returns: Sequence[float]) -> np.ndarray:
     """As `_make_array`, with RETURN too, for the rows that `list_tallies` makes of listed games."""
     x = np.array(returns, np.float32).astype(float)  # as the evaluator had them
-    columns = *players, x > 0, x < 0, x == 0, start + np.arange(len(x)), np.nan, x
+    columns: Any = *players, x > 0, x < 0, x == 0, start + np.arange(len(x)), np.nan, x
     return np.stack(np.broadcast_arrays(*columns))
 
 
