@@ -53,9 +53,9 @@ def _refuse_elo(results: pd.DataFrame, view: RateOptions) -> None:
 
 def fit_table(results: pd.DataFrame, anchor: str | None, view: RateOptions) -> pd.DataFrame:
     """Fits results, and returns the ratings with each player's bound and group."""
-    _refuse_elo(results, view)
     if results.attrs.get(TOTALS):
         results.attrs[SEATLESS] = results.attrs[SEATLESS] or ["A table of totals"]
+    _refuse_elo(results, view)
     fit, elo = ratings.fit(results, anchor, view.first_move), view.elo
     table = fit.elo() if elo else fit.table.copy()
     if view.nash:
@@ -159,11 +159,12 @@ def rate_ledger(anchor: str | None, view: RateOptions) -> pd.DataFrame:
         if is_dealt and not (zero or anchor):  # where nothing can search, that is the whole ladder
             zero = find_player("random", list(players))
         if zero or anchor is None:
+            own = replace(view, elo=False) if has_eelo and is_scored(rules) else view
+            _refuse_elo(results, own)
             if not zero:
                 console.say(f"The ratings in {rules} count from their mean; --anchor picks a zero.")
             if is_difference(rules):
                 console.say(_DIFFERENCE.format(rules) + ".")
-            own = replace(view, elo=False) if has_eelo and is_scored(rules) else view
             tables.append(fit_table(results, zero, own))
             tables[-1].insert(0, "rules", rules)
     if not tables:
