@@ -7,11 +7,13 @@ import pytest
 import torch
 from chancy import Pennies, Race, repay, tip, vary
 from high_card import HighCard, find_exact_return, stake_from
+from stocking import QUICK
 from torch import nn
 
 import arena
 from arena import ArenaError, ChunkEvaluator, PolicySwitch, common
 from arena._kernels.tensor_bits import mix
+from arena._ledger import Ledger
 from arena.agents import Decision, PolicyAgent, RandomAgent
 from arena.tournament.players import behaviours
 from arena.worlds import Transition
@@ -171,3 +173,17 @@ def test_an_agent_is_sampled_on_what_its_seat_sees():
     assert observe(stake_from(2)).matches(recorded) and not observe(stake_from(3)).matches(recorded)
     with pytest.raises(ArenaError, match="world.cards could show"):
         observe(lambda world: world.cards)
+
+
+def test_a_tournament_plays_afresh_only_after_an_edit(registry):
+    def play(world):
+        common.register_game("high", world.initial)
+        return arena.play(run, **QUICK | {"games": 16})["score"].tolist()
+
+    common.register_game("high", HighCard.initial)
+    common.register_network("critic", Critic)
+    run = arena.ppo("high", network="critic", samples=1, **SMALL)
+    scores, players = play(HighCard), Ledger().specs()
+    with pytest.warns(UserWarning, match="the game high has changed"):
+        assert play(scale(2)) == pytest.approx([2 * score for score in scores])
+    assert play(vary(HighCard)) == scores and Ledger().specs() == players

@@ -246,6 +246,8 @@ class FixedPlayers:
             for league in leagues if isinstance(entrant.agent, Engine) else ():
                 if not entrant.agent._can_play(league.make_worldfunc()(1)):
                     raise ArenaError(f"{name} cannot play {league.rules}; pick another engine.")
+            for league in leagues if isinstance(entrant.agent, LanguageAgent) else ():
+                language.check_game(league.traits, entrant.agent.free_text)
 
     def list_extras(self, league: League) -> list[Player]:
         return [e.make_player(league) for e in self.extras if e.rules in (None, league.rules)]

@@ -162,5 +162,3 @@ class StateAdapter:
             names.append(spell(replay, action))
             replay.apply_action(action)
         return names
-
-

@@ -92,7 +92,9 @@ class DealingAdapter(StateAdapter):
         for action in line:
             player = state.current_player()
             if names is not None and player != _CHANCE:
-                names.append(self._name_action(state, len(waiting) if player < 0 else player, action))
+                names.append(
+                    self._name_action(state, len(waiting) if player < 0 else player, action)
+                )
             elif names is not None and not self._is_sampled:
                 names.append(name_chance(state.action_to_string(player, action)))
             if player != _BOTH:
@@ -142,7 +144,17 @@ class DealingAdapter(StateAdapter):
         state, line, returns = self._load_state(old), old.line, old.returns
         line.append(action)
         new = _Position(
-            state, line, len(line), old.seed, old.key, old.moves + 1, 1, True, old.first, returns, returns
+            state,
+            line,
+            len(line),
+            old.seed,
+            old.key,
+            old.moves + 1,
+            1,
+            True,
+            old.first,
+            returns,
+            returns,
         )
         if not old.is_joint:
             state.apply_action(action)

@@ -39,7 +39,9 @@ def _read_traits(game: Any) -> Traits:
         return traits
     if game.new_initial_state().is_chance_node():  # by a setting, as in chess960
         traits = replace(traits, has_chance=True)
-    if is_pure_skill(game, traits):  # of a margin, only the sign is kept, so that it can be searched
+    if is_pure_skill(
+        game, traits
+    ):  # of a margin, only the sign is kept, so that it can be searched
         return traits
     return replace(traits, has_scores=get_bounds(game) not in ((-1, 1), (0, 1)))
 
@@ -137,5 +139,3 @@ def _choose_limit(game: Any, max_moves: int | None) -> int:
         return int(USUAL_LIMIT)
     is_usual = params.items() <= kind.parameter_specification.items()
     return USUAL_LIMIT if kind.short_name in _SHORT_GAMES and is_usual else DefaultLimit(longest)
-
-
