@@ -31,6 +31,7 @@ from ..evaluator.roster import LoadedAgents
 from ..evaluator.runner import Evaluation
 from ..worlds import World
 from ..worlds.moves import limits, replaying
+from ..worlds.traits import get_traits
 from .openings.books import Book
 from .players import trial
 from .players.leagues import League
@@ -128,7 +129,8 @@ class RoundRunner:
             )
 
     def _count_cut_offs(self, world: World, book: Book, ids: Sequence[str]) -> int:
-        limit = limits.get_move_limit(world)
+        # Only games that can be searched are in ledgers that have no counts, and need an estimate.
+        limit = limits.get_move_limit(world) if get_traits(world).is_searchable else None
         unset = limit if isinstance(limit, limits.DefaultLimit) else None
         return long_games.count_cut_offs(self.ledger, book.rules, ids, unset)
 

@@ -187,3 +187,10 @@ def test_a_tournament_plays_afresh_only_after_an_edit(registry):
     with pytest.warns(UserWarning, match="the game high has changed"):
         assert play(scale(2)) == pytest.approx([2 * score for score in scores])
     assert play(vary(HighCard)) == scores and Ledger().specs() == players
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_draw_on_a_games_last_possible_move_is_no_cut_off():
+    pytest.importorskip("pyspiel")
+    run = arena.ppo("matrix_rps", samples=1, **SMALL)
+    assert len(arena.play(run, **QUICK | {"games": 16})) == 3
