@@ -194,7 +194,7 @@ def _play_games(
     twins: _Twins, n: int, max_moves: int, rng: torch.Generator, *, thorough: bool
 ) -> tuple[int, list[torch.Tensor]]:
     """Plays until each env has finished two games. Returns the steps, and each game's returns."""
-    world, steps, returns = twins.start(n), 0, []
+    world, steps, returns = twins.start(n), 0, list[torch.Tensor]()
     traits, sizes = get_traits(world), (world.n_actions, tuple(world.obs_shape))
     ended, length = torch.zeros(n, dtype=torch.int64), torch.zeros(n, dtype=torch.int64)
     earned = torch.zeros((n, 2), dtype=torch.float64)
