@@ -45,7 +45,7 @@ class SeatView:
 
 def get_whole_world(world: Any) -> World:
     """Returns the world behind a view, for code that only makes other games of its kind."""
-    return world._SeatView__world if isinstance(world, SeatView) else world  # type: ignore[attr-defined]
+    return world._SeatView__world if isinstance(world, SeatView) else world
 
 
 def hide_secrets(world: World) -> Any:
