@@ -232,7 +232,7 @@ def match(
         league = _find_league(fixed, {"game": game, "boardsize": boardsize, "max_moves": max_moves})
         unit = "score" if is_scored(league.rules) else None
         test = None if sprt is None else SequentialTest.from_options(sprt, alpha, beta, unit)
-        fixed.check([league])
+        fixed.check([league], progress)
         pair = fixed.list_extras(league)
         if search != RUNS_OWN and not any(player.run for player in pair):
             raise ArenaError("nodes, precision and greedy are for snapshots; leave them out.")
