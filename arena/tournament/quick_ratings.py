@@ -61,6 +61,22 @@ def place_player(
     return float(table.eelo[subject]), float(table.stderr[subject])
 
 
+def estimate_score(
+    fit: fitting.Fit, subject: str, met: list[str], snapshots: int
+) -> tuple[float, float]:
+    """Returns a player's score and error, if those that it `met` are a sample of so many snapshots.
+
+    A tournament's score is the mean, over all of them, of what the player takes from each beyond
+    what the anchor does. So the error includes how far that varies within the sample.
+    """
+    score, variance = fit.table.score[subject], fit.table.stderr[subject] ** 2
+    if 1 < len(met) < snapshots:
+        returns = fit.pairings().set_index(["player", "opponent"]).score
+        leads = returns[subject][met] - returns[fit.anchor][met]
+        variance += max(leads.var() / len(met) - variance, 0) * (1 - len(met) / snapshots)
+    return float(score), float(variance**0.5)
+
+
 class Rater:
     """Rates agents of a league, which is from `Recognizer.identify_game`."""
 
@@ -160,5 +176,5 @@ class Rater:
         if not self._is_scored:
             return place_player(_SUBJECT, list(rungs), loaded, self._games, play)
         everything = play(schedules.gauntlet([_SUBJECT], [*rungs, *loaded], self._games))
-        table = fitting.fit_without_warnings(everything, opponents[-1].id).table
-        return float(table.score[_SUBJECT]), float(table.stderr[_SUBJECT])
+        fit = fitting.fit_without_warnings(everything, opponents[-1].id)
+        return estimate_score(fit, _SUBJECT, loaded, len({p.id for p in earlier} - rungs.keys()))

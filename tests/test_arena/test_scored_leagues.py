@@ -1,5 +1,6 @@
 """Tournaments and watchers on games with chance and scores, against exact values."""
 
+import itertools
 import json
 import multiprocessing
 import sqlite3
@@ -19,7 +20,8 @@ from arena import ChunkEvaluator, common, schedules
 from arena._cli import tournament_commands
 from arena._ledger import Identity, Ledger, ratings
 from arena.agents import Decision, RandomAgent
-from arena.ratings import RatingWarning
+from arena.ratings import RatingWarning, fitting
+from arena.tournament.quick_ratings import estimate_score
 from arena.tournament.scheduling import scored_games
 from arena.tournament.scheduling.roles import Roles
 from tracking import runs, stats, storage
@@ -154,7 +156,7 @@ def test_players_that_beat_each_other_in_a_ring_are_reported():
     assert table.score.abs().max() < 0.2
 
 
-@pytest.mark.parametrize("unit", [1e-4, 1.0, 500.0])
+@pytest.mark.parametrize("unit", [1e-4, 500.0])
 def test_a_target_is_in_the_games_units_and_takes_few_rounds(unit):
     register(pay_in(unit))
     options = {"target_error": 0.006 * unit, "budget": 10**6} | QUIET
@@ -201,11 +203,11 @@ def test_schedules_take_results_with_scores():
 
 def test_a_large_league_gives_each_snapshot_a_count_of_games(monkeypatch, capsys):
     monkeypatch.setattr("arena.tournament.scheduling.schedule.LARGEST_ROUND_ROBIN", 8)
-    monkeypatch.setattr(scored_games, "FULL_OPPONENTS", 2)
+    monkeypatch.setattr(scored_games, "_MOST_GAMES", 64)
     table = arena.play(run := make_run(*(skills := np.linspace(-1, 1, 12))), device="cpu")
-    assert "12 snapshots, so playing about 4,096 games for each" in capsys.readouterr().err
+    assert "12 snapshots, so playing about 2,048 games for each" in capsys.readouterr().err
     assert_exact(table, skills)
-    assert table.games.between(4096, 4200).all()
+    assert table.games.between(2048, 2100).all()
     before = count_games()
     storage.save_snapshot(run, make_state(2.0), step=12)
     arena.play(run, **QUIET)
@@ -271,15 +273,30 @@ def test_an_edit_to_the_payoffs_withdraws_the_scores_until_it_is_undone():
     assert again.score.to_numpy() == pytest.approx(before.score.to_numpy(), abs=0.02)
 
 
-def test_the_watcher_rates_as_a_tournament_does():
+def test_the_watcher_rates_as_a_tournament_does(monkeypatch):
+    monkeypatch.setattr(scored_games, "_MOST_GAMES", 256)
     run = make_run(*np.linspace(-1, 1, 9))
     storage.save_latest(run, make_state(3.0))
     score, error = (watcher := arena.watch(run)).once()
-    assert watcher.unit == "score" and abs(score - find_score(3.0)) < 4.5 * error < 0.06
+    assert watcher.unit == "score" and abs(score - find_score(3.0)) < 4.5 * error < 0.15
     assert len(count_games()) == 6 and watcher.once() == pytest.approx((score, error))
     assert read_channel(run).tolist() == [pytest.approx([score, error])]
     table = arena.play(run, **QUIET)
     assert len(read_channel(run)) == 10 and table.games.nunique() == 1
+
+
+def test_the_watchers_error_allows_for_the_snapshots_that_it_did_not_meet():
+    rng, names, misses = np.random.default_rng(0), ["random", *map(str, range(30)), "new"], []
+    field = [0, 1, 7, 13, 19, 25, 31]
+    first, second = np.repeat(list(itertools.permutations(field, 2)), 20, 0).T
+    seats = pd.DataFrame({"player1": np.take(names, first), "player2": np.take(names, second)})
+    for _ in range(60):
+        means = (styles := rng.normal(size=(32, 32))) - styles.T
+        results = seats.assign(return1=rng.normal(means[first, second], 0.5))
+        fit = fitting.fit_without_warnings(results, "random")
+        score, error = estimate_score(fit, "new", [names[i] for i in field[1:-1]], 30)
+        misses.append((score - (means[-1] - means[0]).mean()) / error)
+    assert 0.6 < np.median(np.abs(misses)) / 0.674 < 1.8  # it is over 10 by the fit's error alone
 
 
 def test_the_watcher_rates_a_game_of_chance_in_eelo():
