@@ -136,16 +136,17 @@ def test_leagues_of_both_kinds_play_in_one_call(capsys):
     assert capsys.readouterr().out.split()[:4] == ["player", "score", "stderr", "games"]
 
 
+class Throws(HighCard):
+    """Rock, paper and scissors, for a stake that the cards decide."""
+
+    valid = property(lambda self: self.seats.new_ones((self.n_envs, 3), dtype=torch.bool))
+
+    def pay(self, stakes):
+        first = ((2 * self.stake - stakes + 1) % 3 - 1) * (1 + self.cards[:, 0])
+        return torch.stack([first, -first], 1).float()
+
+
 def test_players_that_beat_each_other_in_a_ring_are_reported():
-    class Throws(HighCard):
-        """Rock, paper and scissors, for a stake that the cards decide."""
-
-        valid = property(lambda self: self.seats.new_ones((self.n_envs, 3), dtype=torch.bool))
-
-        def pay(self, stakes):
-            first = ((2 * self.stake - stakes + 1) % 3 - 1) * (1 + self.cards[:, 0])
-            return torch.stack([first, -first], 1).float()
-
     register(Throws)
     players = {
         name: lambda world, throw=throw: Decision(world.seats * 0 + throw)
@@ -154,6 +155,15 @@ def test_players_that_beat_each_other_in_a_ring_are_reported():
     with pytest.warns(RatingWarning, match="cycle.*'paper' beats 'rock'"):
         table = arena.play(players=players, game="high", **QUIET)
     assert table.score.abs().max() < 0.2
+
+    two = {name: players[name] for name in ("rock", "paper")}
+    options = {"game": "high", "target_error": 0.03, "budget": 10**6} | QUIET
+    with pytest.warns(RatingWarning) as told:
+        arena.play(players=two, **options)
+    assert "select all its players" in str(told[0].message)
+    assert count_games().to_numpy().sum() < 10**5
+    with pytest.warns(RatingWarning, match="cycle|misfit"):
+        assert arena.play(players=players, **options).stderr.max() <= 0.03
 
 
 @pytest.mark.parametrize("unit", [1e-4, 500.0])

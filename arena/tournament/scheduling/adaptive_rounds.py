@@ -37,6 +37,7 @@ _HOPELESS = 4  # a target is given up when the errors' part from chance is this 
 # With scores: the games for each player that show how far returns vary, and a round's most games as
 # a multiple of those before it. Rounds are few, since each stores its pairs' earlier returns again.
 _FIRST_SCORES, _MOST_GROWTH = 128, 15
+_HOPELESS_SCORES = 2
 
 
 def _make_planner(roles: Roles, fitter: Fitter, n_openings: int) -> Planner:
@@ -163,8 +164,8 @@ class ToTarget:
             missed = f"The largest error {worst}, above the target, and"
             if errors.max() <= target:
                 return added
-            if _list_errors(roles, fitter, by_chance=True).max() <= target / _HOPELESS:
-                why = "one scale does not fit these players; more games will not help"
+            chance = _list_errors(roles, fitter, by_chance=True).max() / target
+            if why := self._why_hopeless(roles, before, chance):
                 warnings.warn(f"{missed} {why}.", RatingWarning, 1)
                 return added
         if (rounds := (budget - spent) // 2) > 0:
@@ -174,6 +175,11 @@ class ToTarget:
             why = spent_all if rounds <= 0 else "the games only repeat; give openings"
             warnings.warn(f"{missed} {why}.", RatingWarning, 1)
         return added
+
+    def _why_hopeless(self, roles: Roles, played: np.ndarray, chance: float) -> str:
+        """Returns why to give up, if so. `chance` is the errors' part from it, over the target."""
+        why = "one scale does not fit these players; more games will not help"
+        return why * bool(chance <= 1 / _HOPELESS)
 
     def _choose_games(
         self,
@@ -211,6 +217,15 @@ class ToScoreTarget(ToTarget):
         """Returns what is left of the budget, since only games can show what a target needs."""
         return max(self._count_budget(roles) - played.to_numpy()[_mark_charged(roles)].sum(), 0)
 
+    def _why_hopeless(self, roles: Roles, played: np.ndarray, chance: float) -> str:
+        """Once these pairs are even, what chance does not explain comes from other pairs."""
+        had = played[scored_games.list_pairs(roles, _mark_charged(roles))]
+        why = (
+            "one scale does not fit the league, some of whose pairs are not in this tournament; "
+            "select all its players, or give them with --player"
+        )
+        return why * bool(chance <= 1 / _HOPELESS_SCORES and np.ptp(had) <= 1)
+
     def _choose_games(
         self,
         roles: Roles,
@@ -225,8 +240,12 @@ class ToScoreTarget(ToTarget):
         if errors is not None:
             more = _FIRST_SCORES * len(played)
             if errors.max() < np.inf:
-                growth = min((_SPARE * errors.max() / self.target) ** 2 - 1, _MOST_GROWTH)
-                more = max(more, growth * spent)
+                # It goes no further than it takes to show that the target is out of reach.
+                excess = errors.max() / self.target
+                chance = _list_errors(roles, fitter, by_chance=True).max() / self.target
+                if (futile := _HOPELESS_SCORES * chance) > 1:
+                    excess = min(excess, futile)
+                more = max(more, min((_SPARE * excess) ** 2 - 1, _MOST_GROWTH) * spent)
             most = min(most, int(more) // 2)
         return scored_games.spread_deals(roles, before, charged, most)
 

@@ -54,15 +54,19 @@ def thin_round_robin(roles: Roles, games: int) -> pd.DataFrame:
     return table * (_rank_pairs(roles) < 1)
 
 
+def list_pairs(roles: Roles, allowed: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Returns the row and column of each `allowed` pair that may meet, once each."""
+    return np.triu(allowed & (_rank_pairs(roles) < 1)).nonzero()
+
+
 def spread_deals(roles: Roles, played: np.ndarray, allowed: np.ndarray, deals: int) -> np.ndarray:
     """Returns the games of so many deals, for the `allowed` pairs that have had the fewest."""
-    ranks, added = _rank_pairs(roles), np.zeros_like(played)
-    pairs = np.triu(allowed & (ranks < 1)).nonzero()
+    pairs, added = list_pairs(roles, allowed), np.zeros_like(played)
     if not len(had := np.maximum(played, played.T)[pairs]):
         return added
     levels = range(had.min() + deals + 1)
     level = bisect.bisect(levels, deals, key=lambda level: (level - had).clip(0).sum()) - 1
     more = (level - had).clip(0)
-    more[np.lexsort((ranks[pairs], had + more))[: deals - more.sum()]] += 1
+    more[np.lexsort((_rank_pairs(roles)[pairs], had + more))[: deals - more.sum()]] += 1
     added[pairs] = more
     return added + added.T
