@@ -1,14 +1,15 @@
 """Keeps a game's live environments, in this process and in workers, and finds one for each move.
 
-A game has no chance, so its *line* of moves, a character for each, says all about it. Any
-environment that has played that line will do for its next move, and if none is waiting there, a
-spare one replays the line. An environment's *ticket* tells which process holds it.
+A game's *line*, which is its seed and its moves, says all about it. An environment waits at the
+very tuple that it last played, and any other line is replayed by a spare one. An environment's
+*ticket* tells which process holds it.
 """
 
 from __future__ import annotations
 
 import contextlib
 import itertools
+import operator
 import os
 import signal
 import subprocess
@@ -16,14 +17,16 @@ import sys
 import threading
 import warnings
 import weakref
+from collections.abc import Iterator
 from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
 import cloudpickle
 import numpy as np
 
-from .... import _environments
-from ...._environments import Source, Stepper, Views, blame_errors
+from ...._environments import stepping
+from ...._environments.stepping import Line, Stepper
+from ...._environments.turns import Source, Views, blame_errors
 from ...._errors import RulesError
 from ...._kernels import threads
 from .trial import Findings
@@ -41,14 +44,14 @@ def _end_worker(process: subprocess.Popen[bytes], pipe: Connection, owner: int) 
 
 
 class _Worker:
-    """A process that runs `_environments.serve`."""
+    """A process that runs `stepping.serve`."""
 
     def __init__(self, source: Source) -> None:
         self._source, (theirs, self._pipe) = source, Pipe()
         code = (
             "import sys; from multiprocessing.connection import Connection; "
             f"parent = Connection({theirs.fileno()}); sys.path[:] = parent.recv(); "
-            f"from {_environments.__name__} import serve; serve(parent, {os.getpid()})"
+            f"from {stepping.__name__} import serve; serve(parent, {os.getpid()})"
         )
         with theirs:
             self._process = subprocess.Popen(
@@ -90,7 +93,9 @@ class EnvironmentPool:
 
     def _clear(self) -> None:
         self._stepper, self._numbers = Stepper(self._source), itertools.count()
-        self._waiting: dict[str, list[int]] = {}  # tickets by line, the oldest first
+        # By a line's id, the oldest first: its ticket, and the line, which keeps the id its own.
+        self._waiting: dict[int, tuple[int, Line]] = {}
+        self._playing = np.zeros(0, np.int64)  # the last step's tickets, and those dealt since
         self._spare: list[list[int]] = [[]]  # tickets by process
         while self._workers:
             self._workers.pop().close()
@@ -123,19 +128,19 @@ class EnvironmentPool:
             self._start_workers(wanted - len(self._spare))
         return min(wanted, len(self._spare))
 
-    def _take_tickets(self, lines: list[str]) -> tuple[np.ndarray, list[dict[int, str]]]:
-        """Returns each game's ticket, and for each process the lines that it must replay."""
-        waiting, taken = self._waiting, []
-        for line in lines:
-            held = waiting.get(line)
-            taken.append(held.pop() if held else -1)
-            if held == []:
-                del waiting[line]
-        tickets = np.array(taken, np.int64)
-        lacking = np.flatnonzero(tickets < 0).tolist()
-        count = self._choose_processes(len(lines), len(lacking))
-        loads = np.bincount(tickets[tickets >= 0] % _MOST_PROCESSES, minlength=count).tolist()
-        loads, replays = loads[:count], [dict[int, str]() for _ in self._spare]
+    def _take_tickets(
+        self, lines: list[Line], others: np.ndarray
+    ) -> tuple[np.ndarray, list[dict[int, Line]]]:
+        """Returns each game's ticket, and for each process the lines that it must replay.
+
+        Those go to the processes that have the fewest games, counting the tickets in `others`.
+        """
+        take, none = self._waiting.pop, (-1, ())
+        tickets = np.array([take(id(line), none)[0] for line in lines], np.int64)
+        lacking, held = np.flatnonzero(tickets < 0).tolist(), np.r_[tickets[tickets >= 0], others]
+        count = self._choose_processes(len(lines) + len(others), len(lacking))
+        loads = np.bincount(held % _MOST_PROCESSES, minlength=count).tolist()[:count]
+        replays = [dict[int, Line]() for _ in self._spare]
         for row in lacking:
             spare = self._spare[process := loads.index(min(loads))]
             ticket = spare.pop() if spare else next(self._numbers) * _MOST_PROCESSES + process
@@ -143,16 +148,19 @@ class EnvironmentPool:
             loads[process] += 1
         return tickets, replays
 
-    def _play_moves(self, tickets: np.ndarray, actions: np.ndarray, replays: list[Any]) -> Views:
+    def _play_moves(self, tickets: np.ndarray, actions: Any, replays: list[Any]) -> Views:
+        def list_work(rows: np.ndarray, lines: dict[int, Line]) -> tuple[Any, Any, Any]:
+            return tickets[rows], None if actions is None else actions[rows], lines
+
         processes, start = tickets % _MOST_PROCESSES, self._findings.start
         own, *shares = (np.flatnonzero(processes == i) for i in range(len(replays)))
         busy = [job for job in zip(self._workers, shares, replays[1:], strict=True) if len(job[1])]
         for worker, rows, lines in busy:
-            worker.send((tickets[rows], actions[rows], lines))
+            worker.send(list_work(rows, lines))
             threads.share_cores()
         parts = []
         if len(own):
-            parts.append((own, self._stepper.step(tickets[own], actions[own], replays[0])))
+            parts.append((own, self._stepper.step(*list_work(own, replays[0]))))
         parts += [(rows, worker.receive()) for worker, rows, _ in busy]
         views = Views.allocate(len(tickets), start.valid.shape[1], start.obs.shape[1:])
         for rows, part in parts:
@@ -160,40 +168,49 @@ class EnvironmentPool:
                 whole[rows] = some
         return views
 
-    def _return_tickets(self, tickets: np.ndarray, lines: list[str]) -> None:
-        """Files each ticket under its line, or as spare if that is empty."""
-        waiting, spare = self._waiting, self._spare
-        for ticket, line in zip(tickets.tolist(), lines, strict=True):
-            if line:
-                waiting.setdefault(line, []).append(ticket)
-            else:
-                spare[ticket % _MOST_PROCESSES].append(ticket)
+    def _return_tickets(self, tickets: np.ndarray, lines: list[Line], going: np.ndarray) -> None:
+        """Files the tickets of games that are `going` on under their lines, and others as spare."""
+        waiting, spare = self._waiting, tickets[~going].tolist()
+        filed = zip(map(id, lines), zip(tickets.tolist(), lines, strict=True), strict=True)
+        waiting.update(itertools.compress(filed, going.tolist()))
         self._most_waiting = max(self._most_waiting, 2 * len(lines))
-        if (count := sum(map(len, waiting.values()))) > self._most_waiting:
-            for line in list(waiting):  # the oldest have probably been given up
-                for ticket in waiting.pop(line):
-                    spare[ticket % _MOST_PROCESSES].append(ticket)
-                    count -= 1
-                if count <= self._most_waiting * 3 // 4:
-                    break
+        if len(waiting) > self._most_waiting:  # the oldest have probably been given up
+            oldest = list(waiting)[: len(waiting) - self._most_waiting * 3 // 4]
+            spare += (waiting.pop(key)[0] for key in oldest)
+        for ticket in spare:
+            self._spare[ticket % _MOST_PROCESSES].append(ticket)
 
-    def step(self, lines: list[str], actions: np.ndarray, limit: int) -> tuple[list[str], Views]:
-        """Plays a legal action after each line.
-
-        Returns the new lines, which are empty for games that ended or reached the `limit`, and what
-        the games show.
-        """
+    @contextlib.contextmanager
+    def _change_games(self) -> Iterator[None]:
         with self._lock:
             try:
-                tickets, replays = self._take_tickets(lines)
-                views = self._play_moves(tickets, actions, replays)
-                moves = zip(lines, actions.tolist(), views.seats.tolist(), strict=True)
-                lines = [
-                    line + chr(action) if seat >= 0 and len(line) + 1 < limit else ""
-                    for line, action, seat in moves
-                ]
-                self._return_tickets(tickets, lines)
+                yield
             except BaseException:  # some have moved and some have not, so all are replayed
                 self._clear()
                 raise
+
+    def deal(self, seeds: list[int]) -> tuple[list[Line], Views]:
+        """Starts a game from each seed. Returns their lines, and what they show."""
+        lines: list[Line] = [(seed,) for seed in seeds]
+        with self._change_games():
+            tickets, replays = self._take_tickets(lines, self._playing)
+            views = self._play_moves(tickets, None, replays)
+            self._return_tickets(tickets, lines, np.ones(len(lines), bool))
+            self._playing = np.r_[self._playing, tickets][-self._most_waiting :]
         return lines, views
+
+    def step(
+        self, lines: list[Line], actions: np.ndarray, limit: int
+    ) -> tuple[list[Line], Views, np.ndarray]:
+        """Plays a legal action after each line.
+
+        Returns the new lines, what the games show, and which have ended or reached the `limit`.
+        """
+        with self._change_games():
+            tickets, replays = self._take_tickets(lines, self._playing[:0])
+            views = self._play_moves(tickets, actions, replays)
+            lines = list(map(operator.add, lines, zip(actions.tolist())))
+            going = (views.seats >= 0) & (np.fromiter(map(len, lines), int, len(lines)) <= limit)
+            self._return_tickets(tickets, lines, going)
+            self._playing = tickets[going]
+        return lines, views, ~going

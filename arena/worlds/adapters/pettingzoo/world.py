@@ -5,29 +5,33 @@ from __future__ import annotations
 import functools
 import os
 import uuid
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
 
-from ...._environments import Source, make_registered
+from ...._environments.opening import make_registered
+from ...._environments.stepping import Line
+from ...._environments.turns import SEED, Source
 from ...._errors import ArenaError, UnwantedParamError, check_int
 from ...._kernels import hardware, threads
 from ...games import built_in
 from ...moves.limits import DefaultLimit, validate_limit
-from ...moves.names import refuse_action
-from ...protocol import Transition, World, convert_actions
-from ...traits import Traits
-from ..batch import find_rows, make_objects
+from ...moves.names import MoveNames, name_chance, refuse_action, validate_names
+from ...protocol import NamedMoves, Transition, World, convert_actions
+from ...traits import HasTraits, Traits
+from ..batch import convert_seeds, find_rows, make_objects
 from . import names
 from .functions import identify_function
+from .payoffs import measure_leads
 from .pool import EnvironmentPool
-from .trial import LIMIT, try_environment
+from .trial import LIMIT, borrow_environment, try_environment
 
 _MOST_GAMES = 8  # whose environments and workers are kept while no world uses them
 _SLOTS_PER_THREAD = 256  # making an environment costs as much as dozens of moves
+_NEXT_SEED = 6364136223846793005  # Knuth's multiplier, by which a seed follows from the last
 
 
 @dataclass(eq=False)
@@ -52,13 +56,16 @@ class EnvironmentFactory:
             raise UnwantedParamError(message, "boardsize")
         game, count = _load_game(self), check_int("n_envs", n_envs, minimum=0)
         limit = LIMIT if max_moves is None else validate_limit(max_moves)
-        rows = _Rows(*(array.repeat(count, 0) for array in game.start))
-        return PettingZoo(game, rows, limit, hardware.resolve(device))
+        kind = PettingZoo if game.findings.move_names is None else _Poker
+        return kind(game, game.start_rows(range(count)), limit, hardware.resolve(device))
 
 
 class _Rows(NamedTuple):
-    lines: np.ndarray  # of text, as `pool` describes
+    # False until a new game's chance is drawn. Most that follow an ended game are never looked at.
+    is_dealt: np.ndarray
+    lines: np.ndarray  # as `pool` describes
     seats: np.ndarray
+    returns: np.ndarray
     valid: np.ndarray
     obs: np.ndarray
 
@@ -68,18 +75,22 @@ class _Game:
 
     def __init__(self, factory: EnvironmentFactory) -> None:
         self.factory, self.edition = factory, factory.edition
-        self._findings = try_environment(factory.source)
-        seats, _, valid, obs = self._findings.start
-        self.start = _Rows(make_objects([""], 1), seats, valid, obs)
+        self.findings = try_environment(factory.source)
         self._pools: dict[int, EnvironmentPool] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _load_game, (self.factory,)
 
+    def start_rows(self, seeds: Iterable[int]) -> _Rows:
+        has_chance = self.findings.traits.has_chance
+        count = len(lines := [(seed if has_chance else SEED,) for seed in seeds])
+        views = (array.repeat(count, 0) for array in self.findings.start)
+        return _Rows(np.full(count, not has_chance), make_objects(lines, count), *views)
+
     def load_pool(self) -> EnvironmentPool:
         """Returns this process's pool. A forked child must leave its parent's workers alone."""
         if (process := os.getpid()) not in self._pools:
-            self._pools.setdefault(process, EnvironmentPool(self.factory.source, self._findings))
+            self._pools.setdefault(process, EnvironmentPool(self.factory.source, self.findings))
         return self._pools[process]
 
 
@@ -118,12 +129,20 @@ def find_factory(text: str) -> Callable[..., World]:
     return EnvironmentFactory(source, f"pettingzoo/{name}", token=name)
 
 
-class PettingZoo(World):
+class PettingZoo(HasTraits, World):
     """A batch of games in a PettingZoo environment. Start from `PettingZoo.initial`.
 
     The environment, AEC or parallel, has two agents with one `Discrete` space of actions. Seat 0 is
     whoever moves first, and the higher summed reward wins. A parallel step is a turn for each seat,
     and the second does not see the first's move.
+
+    Its `metadata` may hold what a `World` declares: `has_chance`, `hides_information`,
+    `is_simultaneous`, `has_scores` and `is_zero_sum`. PettingZoo's classic games need not. A game
+    of chance starts with `reset(seed=seed % (2**31 - 1))`, and must draw only from that seed.
+
+    Random games test all of that at first. In play, every game's returns are tested, and about
+    4√n of n games are played twice to find undeclared chance. Without `has_scores`, every win must
+    be by the same margin. PettingZoo's poker games also have `NamedMoves`.
 
     `obs` is the mover's observation, or the `observation` of a dict that has an `action_mask`. A
     `Box` keeps its shape, and any other space is flattened as `gymnasium.spaces.flatten` does. The
@@ -138,9 +157,6 @@ class PettingZoo(World):
         max_moves: The length at which a game is cut off.
         device: Where the tensors that it returns are put.
     """
-
-    omits_history = True
-    """An observation may lack a part of the state, such as repetitions."""
 
     def __init__(self, game: _Game, rows: _Rows, max_moves: int, device: torch.device) -> None:
         self._game, self._rows, self._limit, self.device = game, rows, max_moves, device
@@ -160,8 +176,9 @@ class PettingZoo(World):
             game: A function or a class that takes no arguments and makes an environment, or the
                 name of one of PettingZoo's own: `"chess_v6"` or `"classic/chess-v6"`.
             device: `cpu`, `cuda`, `cuda:N`, or `auto` for the GPU if there is one.
-            max_moves: The length at which a game is cut off and drawn, counting both players'
-                moves. None is 2,000, and then cutting off more than 5% of the games is an error.
+            max_moves: The length at which a game is cut off, counting both players' moves. It is
+                drawn, or keeps its score. None is 2,000, and then cutting off more than 5% of the
+                games is an error.
 
         Returns:
             A world of `n_envs` games, each at its start. For the names `connect_four_v3` and
@@ -170,8 +187,8 @@ class PettingZoo(World):
 
         Raises:
             ArenaError: If PettingZoo is not installed or lacks the game, if the environment fails,
-                or if it has chance, scores, other spaces or other than two agents, or is
-                cooperative.
+                if it has chance or scores that it does not declare, ignores its seed, has other
+                spaces or other than two agents, or is cooperative.
 
         Example:
             ```python
@@ -195,7 +212,7 @@ class PettingZoo(World):
 
     @property
     def _traits(self) -> Traits:
-        return Traits(omits_history=True, is_copyable=False, max_moves=self._limit)
+        return replace(self._game.findings.traits, max_moves=self._limit)
 
     @property
     def _most_slots(self) -> int:
@@ -214,6 +231,18 @@ class PettingZoo(World):
     def obs_shape(self) -> tuple[int, ...]:
         return self._rows.obs.shape[1:]
 
+    def _replace_rows(self, rows: _Rows) -> Self:
+        return type(self)(self._game, rows, self._limit, self.device)
+
+    def _deal_rows(self) -> _Rows:
+        """Returns the rows, once every game has been dealt."""
+        rows = self._rows
+        if len(new := np.flatnonzero(~rows.is_dealt)):
+            lines, views = self._game.load_pool().deal([line[0] for line in rows.lines[new]])
+            rows.lines[new] = make_objects(lines, len(lines))
+            rows.valid[new], rows.obs[new], rows.is_dealt[new] = views.valid, views.obs, True
+        return rows
+
     def _make_tensor(self, array: np.ndarray) -> torch.Tensor:
         return torch.from_numpy(array.copy()).to(self.device)
 
@@ -223,34 +252,58 @@ class PettingZoo(World):
 
     @property
     def valid(self) -> torch.Tensor:
-        return self._make_tensor(self._rows.valid)
+        return self._make_tensor(self._deal_rows().valid)
 
     @property
     def obs(self) -> torch.Tensor:
-        return self._make_tensor(self._rows.obs)
+        return self._make_tensor(self._deal_rows().obs)
+
+    def deal(self, seeds: torch.Tensor) -> Self:
+        """Starts new games of this kind, on this device, and leaves this world as it was.
+
+        Args:
+            seeds: (games,) int64, none negative. A game that has no chance ignores them.
+
+        Returns:
+            A world with a game for each seed, from which all of its chance follows.
+
+        Raises:
+            ArenaError: If the seeds are not such numbers.
+        """
+        world = self._replace_rows(self._game.start_rows(convert_seeds(seeds).tolist()))
+        world._deal_rows()  # in one batch, and not for each part that is looked at
+        return world
+
+    def _find_rewards(self, returns: np.ndarray, ended: np.ndarray) -> np.ndarray:
+        """Returns the rewards of a step that took the games to these `returns`."""
+        findings = self._game.findings
+        findings.payoffs.check_returns(returns[ended])
+        if findings.traits.has_scores:
+            return (returns - self._rows.returns).astype(np.float32)
+        first = np.sign(measure_leads(returns), dtype=np.float32) * ended + 0  # no -0.0
+        return np.stack([first, 0 - first], 1)
 
     def step(self, actions: torch.Tensor) -> tuple[Self, Transition]:
         chosen = convert_actions(actions, self.n_envs, self.device).cpu().numpy()
-        within = chosen.clip(0, self.n_actions - 1)
-        is_legal = self._rows.valid[np.arange(self.n_envs), within] & (within == chosen)
+        within, old = chosen.clip(0, self.n_actions - 1), self._deal_rows()
+        is_legal = old.valid[np.arange(self.n_envs), within] & (within == chosen)
         for game in np.flatnonzero(~is_legal)[:1].tolist():
             refuse_action(game, int(chosen[game]))
-        lines, views = self._game.load_pool().step(self._rows.lines.tolist(), chosen, self._limit)
-        rows = _Rows(make_objects(lines, len(lines)), views.seats, views.valid, views.obs)
-        terminal = rows.lines == ""
-        cut, rewards = (
-            terminal & (views.seats >= 0),
-            np.stack([views.rewards, 0 - views.rewards], 1),
-        )
-        for array, start in zip(rows, self._game.start, strict=True):
+        pool = self._game.load_pool()
+        lines, views, terminal = pool.step(old.lines.tolist(), chosen, self._limit)
+        ended = views.seats < 0
+        cut, rewards = terminal & ~ended, self._find_rewards(views.returns, ended)
+        rows = _Rows(old.is_dealt.copy(), make_objects(lines, len(lines)), *views)
+        seeds = ((line[0] * _NEXT_SEED + 1) % 2**63 for line in rows.lines[terminal])
+        for array, start in zip(rows, self._game.start_rows(seeds), strict=True):
             array[terminal] = start
-        world = type(self)(self._game, rows, self._limit, self.device)
-        return world, Transition(*map(self._make_tensor, (terminal, rewards, cut)))
+        transition = Transition(*map(self._make_tensor, (terminal, rewards, cut)))
+        return self._replace_rows(rows), transition
 
     def __getitem__(self, index: Any) -> Self:
         picked = find_rows(index, self.n_envs)
         rows = _Rows(*(array[picked] for array in self._rows))
-        return type(self)(self._game, rows, self._limit, self.device)
+        return self._replace_rows(rows)
 
     def __setitem__(self, index: Any, other: Self) -> None:
         picked = find_rows(index, self.n_envs)
@@ -259,6 +312,42 @@ class PettingZoo(World):
 
     def __repr__(self) -> str:
         return f"PettingZoo({self.n_envs} games of {self.rules}, {self.device})"
+
+
+class _Poker(PettingZoo, NamedMoves):
+    """One of PettingZoo's poker games, whose moves and cards have names."""
+
+    @functools.cached_property
+    def _names(self) -> MoveNames:
+        return MoveNames(self._game.findings.move_names, self.n_actions)
+
+    def move_names(self, actions: Any) -> list[str]:
+        chosen = convert_actions(actions, self.n_envs, self.device).tolist()
+        for game, action in enumerate(chosen):
+            if not 0 <= action < self.n_actions:
+                refuse_action(game, action)
+        return [self._names[action] for action in chosen]
+
+    def parse_moves(self, names: Iterable[str]) -> torch.Tensor:
+        given = validate_names(names, self.n_envs)
+        actions = map(self._names.find_action, given, self._deal_rows().valid)
+        return self._make_tensor(np.fromiter(actions, np.int64))
+
+    def _tell_game(self, env: Any, line: Line) -> list[str]:
+        env.reset(line[0])
+        *hands, board = env.list_cards()
+        told = [name_chance(" ".join(hand)) for hand in hands]
+        for action in line[1:]:
+            env.play(action)
+            told.append(self._names[action])
+            if turned := env.list_cards()[2][len(board) :]:
+                told.append(name_chance(" ".join(turned)))
+                board += turned
+        return told
+
+    def history(self, *, coordinates: bool = False) -> list[list[str]]:
+        with borrow_environment(self._game.factory.source) as env:
+            return [self._tell_game(env, line) for line in self._rows.lines]
 
 
 def limit_moves(factory: Callable[..., World], name: Any, max_moves: Any) -> Callable[..., World]:

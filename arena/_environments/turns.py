@@ -1,4 +1,4 @@
-"""Steps PettingZoo's environments in place. Worker processes run this, so it imports no torch."""
+"""Plays an environment, AEC or parallel, as turns of two seats."""
 
 from __future__ import annotations
 
@@ -6,25 +6,20 @@ import abc
 import contextlib
 import itertools
 import math
-import os
 import random
-import threading
-import time
 import zlib
 from collections.abc import Callable, Iterator, Mapping
-from multiprocessing.connection import Connection
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from tracking._shared import get_user_errors, import_extra
+from tracking._shared import get_user_errors
 
-from ._errors import ArenaError, RulesError, describe_failure
+from .._errors import ArenaError, RulesError, describe_failure
 
-SEED = 0  # of every game, since none that is played has chance
-_MOST_ACTIONS = 0x110000  # a game's moves are held as text, with a character for each
+SEED = 0  # of every game that has no chance
+SEED_MODULUS = 2**31 - 1  # some generators take only 32 bits, and a prime heeds all of a seed's
 _SAMPLED_MOVES = 100
-_POLL_SECONDS = 0.5
 
 
 class Source(NamedTuple):
@@ -35,6 +30,16 @@ class Source(NamedTuple):
 
     def refuse(self, problem: str) -> NoReturn:
         raise RulesError(f"{self.title} {problem}.")
+
+    def refuse_chance(self, is_declared: bool) -> NoReturn:
+        """Raises because two games that had to be alike were not."""
+        fix = "draw only from a generator of its own, which reset makes from its seed"
+        self.refuse(
+            f"ignores its seed, since one seed and the same moves gave different games; {fix}"
+            if is_declared
+            else "has chance, since the same moves gave different games; put "
+            f'"has_chance": True in its metadata, and {fix}'
+        )
 
 
 @contextlib.contextmanager
@@ -52,40 +57,36 @@ class Views(NamedTuple):
     """What some games show, with a row for each."""
 
     seats: np.ndarray  # -1 if the game is over, and then `valid` and `obs` hold nothing
-    rewards: np.ndarray  # seat 0's: 1, 0 or -1
+    returns: np.ndarray  # (games, seats) float64: the rewards so far
     valid: np.ndarray
     obs: np.ndarray
 
     @classmethod
     def allocate(cls, count: int, n_actions: int, obs_shape: tuple[int, ...]) -> Views:
         valid, obs = np.ones((count, n_actions), bool), np.zeros((count, *obs_shape), np.float32)
-        return cls(np.zeros(count, np.int64), np.zeros(count, np.float32), valid, obs)
-
-
-def make_registered(spec: Any) -> Any:
-    """Makes an environment from its spec in PettingZoo's registry."""
-    try:
-        return spec.make()
-    except ImportError as error:
-        lacking, extra = error.name or "another package", f"'pettingzoo[{spec.namespace}]'"
-        raise ArenaError(f"{spec.id} needs {lacking}; run: pip install {extra}") from None
+        return cls(np.zeros(count, np.int64), np.zeros((count, 2)), valid, obs)
 
 
 class Environment(abc.ABC):
-    """An environment as turns of two seats. Its `mover` is an agent, or None after a game."""
+    """An environment as turns of two seats. Its `mover` is an agent, or None after a game.
+
+    Each position is observed once, whether it is played or replayed, since observing may draw
+    chance, and a step may rely on it, as chess_v6's does.
+    """
 
     mover: Any
     returns: dict[Any, float]  # by agent, with seat 0's first
 
-    def __init__(self, env: Any, source: Source) -> None:
+    def __init__(self, env: Any, source: Source, declared: Mapping[str, Any]) -> None:
         from gymnasium import spaces
 
+        self.declared, self.has_chance = declared, bool(declared.get("has_chance"))
         self.env, self._source, self._flatten = env, source, spaces.flatten
         self._agents = list(env.possible_agents)
         if len(self._agents) != 2:
             source.refuse(f"has {len(self._agents)} agents; eelo plays games for two")
         first, second = map(env.action_space, self._agents)
-        if not (isinstance(first, spaces.Discrete) and first == second and first.n < _MOST_ACTIONS):
+        if not (isinstance(first, spaces.Discrete) and first == second):
             told = " ".join(f"{first!s:.60} and {second!s:.60}".split())
             source.refuse(f"has the actions {told}; eelo needs one Discrete space for both agents")
         self.n_actions, self._lowest = int(first.n), int(first.start)
@@ -107,18 +108,21 @@ class Environment(abc.ABC):
         self.obs_shape, self._no_mask = shapes[0], np.ones(self.n_actions, bool)
 
     @abc.abstractmethod
-    def reset(self, seed: int) -> None: ...
+    def _start(self, seed: int) -> Any:
+        """Starts a game, and returns its first mover, or None if it is over."""
 
     @abc.abstractmethod
     def play(self, action: int) -> None: ...
 
     @abc.abstractmethod
-    def _observe(self) -> tuple[Any, Any]:
+    def observe(self) -> tuple[Any, Any]:
         """Returns the mover's observation and info."""
 
-    def _begin(self, mover: Any) -> None:
-        self.mover = self._first = mover
-        self.returns = dict.fromkeys([mover, *self._agents], 0.0)
+    def reset(self, seed: int) -> None:
+        self.mover = self._first = self._start(seed % SEED_MODULUS)
+        if self.mover is None:
+            self._source.refuse("ended a game in reset; end it after a move, which may be forced")
+        self.returns, self._is_paid = dict.fromkeys([self.mover, *self._agents], 0.0), False
 
     def _add_rewards(self, rewards: Mapping[Any, float]) -> None:
         for agent, reward in rewards.items():
@@ -126,17 +130,15 @@ class Environment(abc.ABC):
                 if not math.isfinite(reward):
                     self._source.refuse(f"gave {agent} a reward of {reward}; it must be finite")
                 self.returns[agent] += float(reward)
-
-    def measure_margin(self) -> float:
-        """Returns seat 0's summed reward less seat 1's, without the errors of rounding."""
-        first, second = self.returns.values()
-        return round(first - second, 6)
+                self._is_paid = True
 
     def write_view(self, views: Views, row: int) -> None:
+        if self._is_paid:
+            views.returns[row] = list(self.returns.values())
         if self.mover is None:
-            views.seats[row], views.rewards[row] = -1, np.sign(self.measure_margin())
+            views.seats[row] = -1
             return
-        obs, info = self._observe()
+        obs, info = self.observe()
         if isinstance(obs, dict) and "action_mask" in obs:
             obs, mask = obs.get("observation", obs), obs["action_mask"]
         else:
@@ -177,43 +179,45 @@ class Environment(abc.ABC):
 
     def sample_games(self) -> Iterator[tuple[Any, ...]]:
         """Yields the first positions of the random games, one game after another."""
-        games = (self.trace_game(SEED, number) for number in itertools.count())
+        games = (self.trace_game(n if self.has_chance else SEED, n) for n in itertools.count())
         return itertools.islice(itertools.chain.from_iterable(games), _SAMPLED_MOVES)
 
 
-class _AecEnvironment(Environment):
-    def reset(self, seed: int) -> None:
+class AecEnvironment(Environment):
+    def _start(self, seed: int) -> Any:
         self.env.reset(seed=seed)
-        self._begin(self.env.agent_selection)
+        return None if self._is_done(mover := self.env.agent_selection) else mover
 
     def _is_done(self, agent: Any) -> bool:
-        return self.env.terminations[agent] or self.env.truncations[agent]
+        env = self.env
+        return agent not in env.agents or env.terminations[agent] or env.truncations[agent]
 
     def play(self, action: int) -> None:
         env = self.env
         for given in (action + self._lowest, None):  # an agent that is done early leaves by None
             env.step(given)
-            self._add_rewards(env.rewards)
-            if all(map(self._is_done, env.agents)):
-                self.mover = None
-                return
+            if any(env.rewards.values()):
+                self._add_rewards(env.rewards)
             self.mover = env.agent_selection
             if not self._is_done(self.mover):
                 return
+            if all(map(self._is_done, env.agents)):
+                self.mover = None
+                return
         self._source.refuse(f"still selects {self.mover}, who is done; call _was_dead_step in step")
 
-    def _observe(self) -> tuple[Any, Any]:
+    def observe(self) -> tuple[Any, Any]:
         return self.env.observe(self.mover), self.env.infos.get(self.mover)
 
 
-class _ParallelEnvironment(Environment):
+class ParallelEnvironment(Environment):
     """The agents choose in turn from the same step's observations, and then the step is made."""
 
-    def reset(self, seed: int) -> None:
+    def _start(self, seed: int) -> Any:
         self._obs, self._infos = self.env.reset(seed=seed)
         self._waiting = [agent for agent in self._agents if agent in self.env.agents]
         self._actions: dict[Any, int] = {}
-        self._begin(self._waiting.pop(0))
+        return self._waiting.pop(0) if self._waiting else None
 
     def play(self, action: int) -> None:
         self._actions[self.mover] = action + self._lowest
@@ -225,73 +229,5 @@ class _ParallelEnvironment(Environment):
             self._actions = {}
         self.mover = self._waiting.pop(0) if self._waiting else None
 
-    def _observe(self) -> tuple[Any, Any]:
+    def observe(self) -> tuple[Any, Any]:
         return self._obs[self.mover], self._infos.get(self.mover)
-
-
-def open_environment(source: Source) -> Environment:
-    env = source.make()
-    library = import_extra("pettingzoo", "pettingzoo", source.title, ArenaError)
-    from pettingzoo.utils import wrappers as w
-
-    # These only check the moves, which the world has done, and cost more than many a game does.
-    checks = w.OrderEnforcingWrapper, w.AssertOutOfBoundsWrapper, w.TerminateIllegalWrapper
-    while type(env) in checks:
-        env = env.env
-    if isinstance(env, library.AECEnv):
-        return _AecEnvironment(env, source)
-    if isinstance(env, library.ParallelEnv):
-        return _ParallelEnvironment(env, source)
-    source.refuse(f"is a {type(env).__name__}; it must be a PettingZoo AECEnv or ParallelEnv")
-
-
-class Stepper:
-    """The environments of one process, by their tickets."""
-
-    def __init__(self, source: Source) -> None:
-        self._source, self._envs = source, dict[int, Environment]()
-
-    def _replay(self, ticket: int, line: str) -> None:
-        if ticket not in self._envs:
-            self._envs[ticket] = open_environment(self._source)
-        env = self._envs[ticket]
-        env.reset(SEED)
-        for move in line:
-            env._observe()  # a step may rely on it, as chess_v6's does
-            env.play(ord(move))
-        env._observe()
-
-    def step(self, tickets: np.ndarray, actions: np.ndarray, lines: dict[int, str]) -> Views:
-        """Plays an action in each environment. Those in `lines` first start again and play that."""
-        with blame_errors(self._source.title):
-            for ticket, line in lines.items():
-                self._replay(ticket, line)
-            envs = list(map(self._envs.__getitem__, tickets.tolist()))
-            views = Views.allocate(len(envs), envs[0].n_actions, envs[0].obs_shape)
-            for row, (env, action) in enumerate(zip(envs, actions.tolist(), strict=True)):
-                env.play(action)
-                env.write_view(views, row)
-        envs[0].check_views(views)
-        return views
-
-
-def serve(parent: Connection, parent_id: int) -> None:
-    """Runs in a worker. It answers a `Source` with its sample, and each step with its views."""
-
-    def follow_parent() -> None:  # the pipe's closing would not end a step that never returns
-        while os.getppid() == parent_id:
-            time.sleep(_POLL_SECONDS)
-        os._exit(1)
-
-    threading.Thread(target=follow_parent, daemon=True).start()
-    with contextlib.suppress(EOFError, ConnectionError):
-        try:
-            with blame_errors("Loading it"):
-                source = parent.recv()
-                sample = list(open_environment(source).sample_games())
-            parent.send(sample)
-            stepper = Stepper(source)
-            while True:
-                parent.send(stepper.step(*parent.recv()))
-        except (ArenaError, MemoryError) as error:
-            parent.send(error)
