@@ -141,3 +141,89 @@ def deal_by_seed(self, seed):
 
 def deal_unseeded(self, seed, rng=random.Random(0)):  # noqa: B008
     return rng.choice([8, 9, 10])
+
+
+def declare(kind, **metadata):
+    return type(kind.__name__, (kind,), {"metadata": metadata})
+
+
+class Dice(Stones):
+    """A die picks who moves first. Each move pays its mover the stones taken times a new roll."""
+
+    metadata = {"has_chance": True, "has_scores": True}
+
+    def make_generator(self, seed):
+        return np.random.RandomState(seed)  # which takes only 32 bits
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed)
+        self.rng = self.make_generator(seed)
+        self.agent_selection = "ab"[self.rng.randint(2)]
+
+    def step(self, action):
+        mover, paid = self.agent_selection, action * self.rng.randint(1, 7)
+        super().step(action)
+        self.rewards = {agent: paid if agent == mover else -paid for agent in self.agents}
+
+
+class Unseeded(Dice):
+    def make_generator(self, seed, rng=np.random.RandomState(0)):  # noqa: B008
+        return rng
+
+
+class OneDeal(Dice):
+    def make_generator(self, seed):
+        return super().make_generator(0)
+
+
+class Uncleared(Dice):
+    """`last()` tells each reward again on every later turn."""
+
+    def step(self, action):
+        super().step(action)
+        self._accumulate_rewards()
+
+
+class Rare(Stones):
+    """Something happens only if every move took one stone, which random games never do."""
+
+    def __init__(self):
+        super().__init__(20)
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed)
+        self.moves, self.rng = 0, random.Random(seed)
+
+    def step(self, action):
+        self.moves += 1
+        self.winnings = self.find_jackpot() if self.moves == 20 else (1, -1)
+        super().step(action)
+
+
+class RareScore(Rare):
+    def find_jackpot(self):
+        return 5, -5
+
+
+class RareDie(Rare):
+    def find_jackpot(self):
+        return self.rng.choice([(1, -1), (-1, 1)])
+
+
+class RareCooperation(Rare):
+    def step(self, action):
+        super().step(action)
+        self.rewards = dict.fromkeys(self.agents, self.moves == 20)
+
+    find_jackpot = RareScore.find_jackpot
+
+
+class Dilemma(Pennies):
+    """Three rounds of the prisoner's dilemma, in which 1 defects."""
+
+    metadata = {"is_zero_sum": False}
+
+    def step(self, actions):
+        obs, _, *rest = super().step(actions)
+        both = sum(actions.values())
+        return obs, {agent: 3 + 5 * own - 3 * both for agent, own in actions.items()}, *rest

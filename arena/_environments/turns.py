@@ -198,8 +198,8 @@ class AecEnvironment(Environment):
             env.step(given)
             if any(env.rewards.values()):
                 self._add_rewards(env.rewards)
-            self.mover = env.agent_selection
-            if not self._is_done(self.mover):
+            self.mover = mover = env.agent_selection
+            if mover in env.agents and not (env.terminations[mover] or env.truncations[mover]):
                 return
             if all(map(self._is_done, env.agents)):
                 self.mover = None

@@ -37,11 +37,11 @@ _GPU_SLOTS = 2**18  # more than fills any GPU, and a step still takes a fraction
 _FEW_CUT_OFFS = 4  # so many may be bad luck in a small pool, which is only a part of the games
 
 
-def choose_slots(agents: Mapping[Any, Agent], sample: World) -> int:
+def choose_slots(agents: Mapping[Any, Agent], sample: World, games: int = 0) -> int:
     """Returns how many games to play at once: enough to fill a CPU, or what fits on a GPU."""
     device, each = sample.seats.device, 16 * sample.obs.numel()
-    if most := getattr(sample, "_most_slots", None):  # each slot holds an environment
-        return most
+    if choose := getattr(sample, "_choose_slots", None):  # each slot holds an environment
+        return choose(games)
     if device.type != "cuda":
         affordable = hardware.free_bytes(device) // 4 // each
         return max(_CPU_SLOTS, min(_SLOTS_PER_AGENT * len(agents), affordable))
@@ -109,7 +109,8 @@ class Pool:
         self._open_book(options)
         self._lineup = Lineup(agents, sample)
         is_whole = self._lineup.plays_whole_games[matches.players].all(1)
-        usual = _WHOLE_GAME_SLOTS if is_whole.all() else choose_slots(agents, sample)
+        games = int(matches.wanted.sum())
+        usual = _WHOLE_GAME_SLOTS if is_whole.all() else choose_slots(agents, sample, games)
         self.slots = options.slots or usual
         random_moves = np.zeros(len(matches), np.int64)
         if not (options.openings or self._traits.is_listed):

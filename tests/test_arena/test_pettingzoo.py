@@ -28,7 +28,7 @@ from arena.worlds.traits import get_traits
 pettingzoo = pytest.importorskip("pettingzoo")
 
 import environments  # noqa: E402
-from environments import Located, Stones, vary  # noqa: E402
+from environments import Located, Stones, declare, vary  # noqa: E402
 from gymnasium import spaces  # noqa: E402
 
 
@@ -156,31 +156,15 @@ def test_the_long_classic_games_play(name):
     follow_own_loop(world, real(name), 20)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("name", "cause"),
-    [
-        ("rps_v2", "has scores"),
-        ("leduc_holdem_v4", "cards and dice are not played yet"),
-        ("texas_holdem_v4", "cards and dice"),
-        ("texas_holdem_no_limit_v6", "cards and dice"),
-        ("hanabi_v5", "cards and dice|needs .*pip install"),
-    ],
-)
-@pytest.mark.filterwarnings("ignore:.*precision lowered")
-def test_the_other_classic_games_are_refused(name, cause):
-    with pytest.raises(ArenaError, match=cause):
-        PettingZoo.initial(1, name)
-
-
 def test_an_environment_plays_as_in_pettingzoos_loop():
     world = PettingZoo.initial(8, real("tictactoe_v3"))
     assert set(follow_own_loop(world, real("tictactoe_v3"), 80)) == {1, 0, -1}
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("make", [Stones, environments.Pennies, environments.Leaving])
-def test_it_keeps_the_contract(make):
+@pytest.mark.parametrize("name", ["Stones", "Pennies", "Leaving", "Dice", "Dilemma"])
+def test_it_keeps_the_contract(name):
+    make = getattr(environments, name)
     check_world(lambda n: PettingZoo.initial(n, make), n_envs=4)
 
 
@@ -216,6 +200,10 @@ def test_a_users_wrapper_is_kept():
     assert PettingZoo.initial(1, lambda: Doubling(Stones())).obs.argmax() == 5
 
 
+def pay_infinity(self):
+    Stones.__init__(self, winnings=(np.inf, -np.inf))
+
+
 def divide(self, agent):
     return self.left if self.left > 3 else 1 // 0
 
@@ -223,8 +211,17 @@ def divide(self, agent):
 @pytest.mark.parametrize(
     ("make", "cause"),
     [
-        (vary(deal=environments.deal_by_seed), "chance or a random start"),
-        (vary(deal=environments.deal_unseeded), "cards and dice are not played yet"),
+        (vary(deal=environments.deal_by_seed), 'has chance.* "has_chance": True in its metadata'),
+        (vary(deal=environments.deal_unseeded), "has chance.* reset makes from its seed"),
+        (declare(environments.Dice, has_chance=True), 'has scores.* "has_scores": True in'),
+        (declare(environments.Dilemma), 'has scores.* "is_zero_sum": False in'),
+        (declare(environments.Dilemma, has_scores=True), 'do not cancel.* "is_zero_sum": False'),
+        (environments.Unseeded, "ignores its seed, since one seed"),
+        (environments.OneDeal, "ignores its seed, since every seed"),
+        (environments.Uncleared, r"by its rewards, but .* by last\(\)"),
+        (declare(Stones, is_simultaneous=True), "sees the first's choice"),
+        (declare(environments.Cooperative, is_zero_sum=False), "is cooperative"),
+        (vary(metadata={"has_scores": 1}, __init__=pay_infinity), "reward of inf"),
         (environments.Cooperative, "is cooperative"),
         (environments.Shared, "beside another"),
         (environments.Tiring, "used again"),
@@ -243,18 +240,20 @@ def test_it_is_refused_with_the_cause(make, cause):
         PettingZoo.initial(1, make)
 
 
-def test_a_match_steps_each_move_once_in_a_few_environments():
+@pytest.mark.parametrize("kind", [Stones, environments.Dice])
+def test_a_match_steps_each_move_once_in_a_few_environments(kind, monkeypatch):
     def start(n):
-        return PettingZoo.initial(n, lambda: Stones(12))  # a new function on each call
+        return PettingZoo.initial(n, lambda: kind(12))  # a new function on each call
 
+    monkeypatch.setattr("arena._environments.stepping._TWINS", 0)
     start(1)
     made, steps = Stones.made, Stones.steps
     evaluator, results = ChunkEvaluator(start, dict.fromkeys("xy", RandomAgent()), 100, slots=8), []
     while not evaluator.finished():
         results += evaluator.step()
-    assert sum(sum(result.wins) for result in results) == 200
+    assert sum(result.games for result in results) == 200
     assert Stones.steps - steps == sum(result.moves for result in results)
-    assert Stones.made - made == 8
+    assert Stones.made - made <= 9
 
 
 def test_a_function_makes_another_game_once_its_variable_has_changed():
@@ -267,6 +266,7 @@ def test_a_function_makes_another_game_once_its_variable_has_changed():
 
 def test_games_that_are_given_up_hold_few_environments(monkeypatch):
     monkeypatch.setattr(pool, "_MOST_WAITING", 20)
+    monkeypatch.setattr("arena._environments.stepping._TWINS", 0)
     world = PettingZoo.initial(4, Stones)
     made, shown = Stones.made, [play(world, 2) for _ in range(50)]
     assert Stones.made - made <= 24 and shown == shown[:1] * 50

@@ -29,6 +29,14 @@ def find_rows(index: Any, n_envs: int) -> np.ndarray:
     return np.arange(n_envs)[index].reshape(-1)
 
 
+def convert_seeds(seeds: Any) -> np.ndarray:
+    """Returns what `deal` was given as int64, or raises."""
+    array = torch.as_tensor(seeds).cpu().numpy()
+    if array.ndim != 1 or (array.size and (array.dtype.kind != "i" or array.min() < 0)):
+        raise ArenaError(f"deal takes a row of whole numbers from 0 up, not {seeds!r:.60}.")
+    return array.astype(np.int64)
+
+
 class Adapter(Protocol):
     """How to play one game on its own objects. `states` is an array with one for each game.
 
@@ -178,10 +186,7 @@ class PythonWorld(HasTraits, World):
         Raises:
             ArenaError: If the seeds are not such numbers.
         """
-        array = torch.as_tensor(seeds).cpu().numpy()
-        if array.ndim != 1 or (array.size and (array.dtype.kind != "i" or array.min() < 0)):
-            raise ArenaError(f"deal takes a row of whole numbers from 0 up, not {seeds!r:.60}.")
-        return type(self)(self._rules, self._rules.start_games(array.astype(np.int64)), self.device)
+        return type(self)(self._rules, self._rules.start_games(convert_seeds(seeds)), self.device)
 
     def step(self, actions: torch.Tensor) -> tuple[Self, Transition]:
         return self._step(self._validate_actions(actions, self._rules.is_legal))

@@ -93,8 +93,8 @@ class EnvironmentPool:
 
     def _clear(self) -> None:
         self._stepper, self._numbers = Stepper(self._source), itertools.count()
-        # By a line's id, the oldest first: its ticket, and the line, which keeps the id its own.
-        self._waiting: dict[int, tuple[int, Line]] = {}
+        self._waiting: dict[int, int] = {}  # tickets by their lines' ids, the oldest first
+        self._lines: dict[int, Line] = {}  # by ticket, so that no other object takes such an id
         self._playing = np.zeros(0, np.int64)  # the last step's tickets, and those dealt since
         self._spare: list[list[int]] = [[]]  # tickets by process
         while self._workers:
@@ -135,8 +135,8 @@ class EnvironmentPool:
 
         Those go to the processes that have the fewest games, counting the tickets in `others`.
         """
-        take, none = self._waiting.pop, (-1, ())
-        tickets = np.array([take(id(line), none)[0] for line in lines], np.int64)
+        taken = map(self._waiting.pop, map(id, lines), itertools.repeat(-1))
+        tickets = np.fromiter(taken, np.int64, len(lines))
         lacking, held = np.flatnonzero(tickets < 0).tolist(), np.r_[tickets[tickets >= 0], others]
         count = self._choose_processes(len(lines) + len(others), len(lacking))
         loads = np.bincount(held % _MOST_PROCESSES, minlength=count).tolist()[:count]
@@ -171,12 +171,13 @@ class EnvironmentPool:
     def _return_tickets(self, tickets: np.ndarray, lines: list[Line], going: np.ndarray) -> None:
         """Files the tickets of games that are `going` on under their lines, and others as spare."""
         waiting, spare = self._waiting, tickets[~going].tolist()
-        filed = zip(map(id, lines), zip(tickets.tolist(), lines, strict=True), strict=True)
-        waiting.update(itertools.compress(filed, going.tolist()))
+        held, kept = tickets[going].tolist(), list(itertools.compress(lines, going.tolist()))
+        self._lines.update(zip(held, kept, strict=True))
+        waiting.update(zip(map(id, kept), held, strict=True))
         self._most_waiting = max(self._most_waiting, 2 * len(lines))
         if len(waiting) > self._most_waiting:  # the oldest have probably been given up
             oldest = list(waiting)[: len(waiting) - self._most_waiting * 3 // 4]
-            spare += (waiting.pop(key)[0] for key in oldest)
+            spare += map(waiting.pop, oldest)
         for ticket in spare:
             self._spare[ticket % _MOST_PROCESSES].append(ticket)
 

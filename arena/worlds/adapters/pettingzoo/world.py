@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import os
 import uuid
 from collections.abc import Callable, Iterable
@@ -30,7 +31,10 @@ from .pool import EnvironmentPool
 from .trial import LIMIT, borrow_environment, try_environment
 
 _MOST_GAMES = 8  # whose environments and workers are kept while no world uses them
-_SLOTS_PER_THREAD = 256  # making an environment costs as much as dozens of moves
+# Slots for each thread. Making an environment costs as much as dozens of moves, but workers idle
+# between steps, which matters in a game that is light: one whose observation has so few numbers.
+_FEW_SLOTS, _MANY_SLOTS, _LIGHT_OBS = 256, 2048, 512
+_REUSES = 4  # the games that each of many slots must have to play
 _NEXT_SEED = 6364136223846793005  # Knuth's multiplier, by which a seed follows from the last
 
 
@@ -214,10 +218,10 @@ class PettingZoo(HasTraits, World):
     def _traits(self) -> Traits:
         return replace(self._game.findings.traits, max_moves=self._limit)
 
-    @property
-    def _most_slots(self) -> int:
-        """The most games that are worth having under way at once."""
-        return _SLOTS_PER_THREAD * max(2, threads.n_threads())
+    def _choose_slots(self, games: int) -> int:
+        """Returns how many of so many games are worth having under way at once."""
+        cores, is_light = max(2, threads.n_threads()), math.prod(self.obs_shape) <= _LIGHT_OBS
+        return max(_FEW_SLOTS * cores, min(_MANY_SLOTS * cores, games // _REUSES) * is_light)
 
     @property
     def n_envs(self) -> int:
