@@ -32,6 +32,12 @@ def find_traits(env: Any) -> dict[str, bool] | None:
     return None if names is None else dict.fromkeys(names, True)
 
 
+def shrink_screen(env: Any) -> None:
+    """Spares rps_v2 the megabyte picture that each reset makes, if nothing is to be drawn on it."""
+    if find_traits(env) and env.metadata.get("name") == "rps_v2" and env.render_mode is None:
+        env.screen_height = 1
+
+
 def is_poker(env: Any) -> bool:
     """Tells whether `PokerEnvironment` plays the very game that this environment does."""
     is_known = find_traits(env) and env.metadata.get("name") in _POKER_VERSIONS

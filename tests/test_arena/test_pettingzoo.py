@@ -221,7 +221,7 @@ def divide(self, agent):
         (environments.Uncleared, r"by its rewards, but .* by last\(\)"),
         (declare(Stones, is_simultaneous=True), "sees the first's choice"),
         (declare(environments.Cooperative, is_zero_sum=False), "is cooperative"),
-        (vary(metadata={"has_scores": 1}, __init__=pay_infinity), "reward of inf"),
+        (vary(metadata={"has_scores": 1}, __init__=pay_infinity), "reward of -inf"),
         (environments.Cooperative, "is cooperative"),
         (environments.Shared, "beside another"),
         (environments.Tiring, "used again"),

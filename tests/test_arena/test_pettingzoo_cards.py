@@ -1,16 +1,18 @@
 """PettingZoo's games with cards, dice, simultaneous moves and scores, against its own loop."""
 
 import functools
+import mmap
 
 import numpy as np
 import pytest
 import torch
 
 import arena
-from arena import ArenaError, _registry, common
+from arena import ArenaError, _registry, analysis, common
 from arena._errors import RulesError
 from arena.agents import Decision, RandomAgent
 from arena.evaluator import ChunkEvaluator
+from arena.evaluator.pool import choose_slots
 from arena.worlds import PettingZoo, check_world
 from arena.worlds.adapters.pettingzoo import pool
 from arena.worlds.traits import get_traits
@@ -80,7 +82,7 @@ def test_each_deal_is_pettingzoos_own_game(name):
             world = world.step(torch.tensor([action]))[0]
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 @pytest.mark.parametrize("name", ["leduc_holdem_v4", "rps_v2"])
 def test_they_keep_the_contract(name):
     check_world(lambda n: PettingZoo.initial(n, name), n_envs=4)
@@ -97,7 +99,7 @@ def test_every_classic_game_plays_or_is_refused():
         except RulesError as error:
             found[name] = str(error).split()[2]
         else:
-            played = arena.match({"x": RandomAgent()}, "random", games=2, progress=False, **params)
+            played = arena.match({"x": RandomAgent()}, "random", games=1, progress=False, **params)
             assert played.games == 2
     plain = ["chess_v6", "go_v6", "connect_four_v3", "tictactoe_v3"]
     scored = dict.fromkeys([*POKER, "rps_v2"], "+scores")
@@ -147,10 +149,18 @@ def test_sb3s_policies_earn_what_they_do_in_a_plain_loop(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("name", "cards"), [("leduc_holdem_v4", 1), ("texas_holdem_v4", 2)])
-def test_a_kept_game_shows_its_cards_and_replays(name, cards):
-    params, env = {"game": f"pettingzoo:{name}"}, make(name)
-    arena.match({"x": RandomAgent()}, "random", games=16, keep=8, progress=False, **params)
-    games = arena.games()
+def test_a_kept_game_shows_its_cards_and_replays(name, cards, tmp_path, registry):
+    def build(obs_shape, n_actions):
+        return torch.nn.Sequential(torch.nn.Linear(*obs_shape, n_actions))
+
+    common.register_network("linear", build, params=())
+    params, env = {"game": f"pettingzoo:{name}", "network": "linear"}, make(name)
+    weights = build((36 * cards,), 4).state_dict()
+    (tmp_path / "run").mkdir()
+    torch.save({key: value * 0 for key, value in weights.items()}, tmp_path / "run/step_1.pt")
+    migrations.folders(tmp_path / "run", params=params, progress=False)
+    arena.play(-1, games=16, keep=16, progress=False)
+    games = analysis.games().game
     assert max(len(game.chance) for game in games) > 2
     for game in games:
         env.reset(seed=game.deal % (2**31 - 1))
@@ -193,6 +203,20 @@ def test_a_game_is_reset_once_and_the_one_after_it_only_if_it_is_looked_at(monke
         world.deal(torch.tensor([-1]))
 
 
+def test_a_long_evaluation_has_more_slots_if_they_fit(monkeypatch):
+    def make_heavy():
+        env = Dice()
+        env.ballast = mmap.mmap(-1, 2**20)
+        env.ballast.write(bytes(2**20))
+        return env
+
+    monkeypatch.setattr("arena._kernels.threads.n_threads", lambda: 2)
+    monkeypatch.setattr("arena._kernels.host_memory.free_bytes", lambda: 2**30)
+    light, heavy = (PettingZoo.initial(1, make) for make in (Dice, make_heavy))
+    assert [choose_slots({}, light, games) for games in (100, 4000)] == [512, 1000]
+    assert choose_slots({}, heavy, 10**6) == 512
+
+
 def test_a_game_that_is_cut_off_keeps_its_rewards():
     endless = type("Endless", (Dice,), {"tell": lambda self: setattr(self, "left", 9)})
     endless.infos = {}
@@ -200,7 +224,7 @@ def test_a_game_that_is_cut_off_keeps_its_rewards():
     evaluator = ChunkEvaluator(start, dict.fromkeys("xy", take_one), 6, keep=6)
     while not (results := evaluator.step()):
         pass
-    assert results[0].truncated == 6
+    assert results[0].cut_off == 6
     for sample, found in zip(results[0].samples, results[0].returns, strict=True):
         rng = np.random.RandomState(sample.deal % (2**31 - 1))
         rng.randint(2)
@@ -209,7 +233,8 @@ def test_a_game_that_is_cut_off_keeps_its_rewards():
 
 def test_a_game_that_is_not_zero_sum_is_rated_by_the_difference(registry):
     common.register_game("dilemma", environments.Dilemma)
-    assert _registry.name_rules({"game": "dilemma"}) == "user/dilemma/pettingzoo+difference"
+    rules = _registry.name_rules({"game": "dilemma", "boardsize": None})
+    assert rules == "user/dilemma/pettingzoo+difference"
     agents = {"defects": lambda world: Decision(world.seats * 0 + 1), "trusts": take_one}
     returns = [list(result.returns) for result in evaluate(environments.Dilemma, agents, 1)]
     assert returns == [[15], [-15]]

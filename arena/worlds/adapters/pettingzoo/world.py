@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 import os
@@ -17,7 +18,7 @@ from ...._environments.opening import make_registered
 from ...._environments.stepping import Line
 from ...._environments.turns import SEED, Source
 from ...._errors import ArenaError, UnwantedParamError, check_int
-from ...._kernels import hardware, threads
+from ...._kernels import hardware, host_memory, threads
 from ...games import built_in
 from ...moves.limits import DefaultLimit, validate_limit
 from ...moves.names import MoveNames, name_chance, refuse_action, validate_names
@@ -35,6 +36,7 @@ _MOST_GAMES = 8  # whose environments and workers are kept while no world uses t
 # between steps, which matters in a game that is light: one whose observation has so few numbers.
 _FEW_SLOTS, _MANY_SLOTS, _LIGHT_OBS = 256, 2048, 512
 _REUSES = 4  # the games that each of many slots must have to play
+_WEIGHED = 32  # environments, since a few would fit in memory that the process already has
 _NEXT_SEED = 6364136223846793005  # Knuth's multiplier, by which a seed follows from the last
 
 
@@ -84,6 +86,15 @@ class _Game:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _load_game, (self.factory,)
+
+    @functools.cached_property
+    def env_bytes(self) -> int:
+        """About how much memory an environment takes."""
+        before = host_memory.resident_bytes()
+        with contextlib.ExitStack() as stack:
+            for _ in range(_WEIGHED):
+                stack.enter_context(borrow_environment(self.factory.source)).reset(SEED)
+            return max(1, (host_memory.resident_bytes() - before) // _WEIGHED)
 
     def start_rows(self, seeds: Iterable[int]) -> _Rows:
         has_chance = self.findings.traits.has_chance
@@ -221,7 +232,10 @@ class PettingZoo(HasTraits, World):
     def _choose_slots(self, games: int) -> int:
         """Returns how many of so many games are worth having under way at once."""
         cores, is_light = max(2, threads.n_threads()), math.prod(self.obs_shape) <= _LIGHT_OBS
-        return max(_FEW_SLOTS * cores, min(_MANY_SLOTS * cores, games // _REUSES) * is_light)
+        few, many = _FEW_SLOTS * cores, min(_MANY_SLOTS * cores, games // _REUSES)
+        if many <= few or not is_light:
+            return few
+        return max(few, min(many, host_memory.free_bytes() // 4 // self._game.env_bytes))
 
     @property
     def n_envs(self) -> int:
