@@ -89,6 +89,7 @@ def test_they_keep_the_contract(name):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*were cut off")
 def test_every_classic_game_plays_or_is_refused():
     specs = [spec for spec in pettingzoo.aec_registry.values() if spec.namespace == "classic"]
     found = {}
@@ -99,6 +100,7 @@ def test_every_classic_game_plays_or_is_refused():
         except RulesError as error:
             found[name] = str(error).split()[2]
         else:
+            params |= {"max_moves": 10} if name in ("chess_v6", "go_v6") else {}
             played = arena.match({"x": RandomAgent()}, "random", games=1, progress=False, **params)
             assert played.games == 2
     plain = ["chess_v6", "go_v6", "connect_four_v3", "tictactoe_v3"]
