@@ -27,7 +27,8 @@ def open_environment(source: Source) -> Environment:
 
     if not isinstance(env, library.AECEnv | library.ParallelEnv):
         source.refuse(f"is a {type(env).__name__}; it must be a PettingZoo AECEnv or ParallelEnv")
-    declared = {**(classic.find_traits(env.unwrapped) or {}), **getattr(env, "metadata", {})}
+    metadata = getattr(env, "metadata", None) or {}
+    declared = {**(classic.find_traits(env.unwrapped) or {}), **metadata}
     classic.shrink_screen(env.unwrapped)
     # These only check the moves, which the world has done, and cost more than many a game does.
     checks = w.OrderEnforcingWrapper, w.AssertOutOfBoundsWrapper, w.TerminateIllegalWrapper
