@@ -76,6 +76,7 @@ def _show_ratings(table: Any, style: Format) -> None:
     if style is Format.table:
         idle = ["run", "snapshot", "nodes", *["forfeits"] * (not table["forfeits"].any())]
         idle += ["rules"] * (table["rules"].nunique() == 1)
+        idle += ["bound"] * ("eelo" not in table)
         table = table.drop(columns=idle).set_index("label").rename_axis("player")
     console.show(table, style)
 
@@ -84,7 +85,11 @@ def play(
     context: Context,
     selection: Annotated[list[str] | None, Argument(help=SELECTION)] = None,
     games: Annotated[
-        int, Option(help="Games for each ordered pair. Over 50 snapshots adapt, unless given.")
+        int,
+        Option(
+            help="Games for each ordered pair. Unless given, short games with scores play "
+            "more, and over 50 snapshots fewer."
+        ),
     ] = 64,
     snapshots: Annotated[
         int | None, make_option("At most so many of each run, evenly spread.")
@@ -99,7 +104,7 @@ def play(
     ] = None,
     against: Annotated[list[str] | None, make_option("A gauntlet's opponents; repeatable.")] = None,
     target_error: Annotated[
-        float | None, make_option("Adapt until no error is above this.")
+        float | None, make_option("Adapt until no error is above this, in eElo or score.")
     ] = None,
     budget: Annotated[
         int | None, make_option("Adapt until this many games in all.", "a round robin's")
@@ -167,7 +172,9 @@ def match(
 def watch(
     context: Context,
     run: Annotated[str, Argument(help="A run's name, or -1 for the newest.")],
-    games: Annotated[int, Option(help="Games from each seat against the nearest rungs.")] = 32,
+    games: Annotated[
+        int, Option(help="From each seat against each near opponent; more with scores.")
+    ] = 32,
     every: Annotated[float, Option(help="The fewest seconds between ratings.")] = 5.0,
     once: Annotated[bool, Option("--once", help="Rate the newest weights, and stop.")] = False,
     anchor: Anchor = None,
@@ -179,14 +186,28 @@ def watch(
 ) -> None:
     """Rates a run's newest weights against the ladder, until it ends."""
     watcher = _call("watch", context)
-    for eelo, error in [watcher.once()] if once else watcher:
-        print(f"{eelo:.2f} ± {error:.2f}", flush=True)
+    from ..ratings.fitting import count_decimals
+    from ..tournament.standings import describe_scores
+
+    if note := describe_scores(watcher._league.rules):
+        console.say(note)
+    for rating, error in [watcher.once()] if once else watcher:
+        digits = count_decimals(error) if watcher.unit == "score" else 2
+        print(f"{rating:.{digits}f} ± {error:.{digits}f}", flush=True)
 
 
 def probe(
     context: Context,
-    selection: Annotated[list[str], Argument(help=SELECTION)],
-    file: Annotated[str, Argument(help="Solved positions: JSON lines, or EPD with bm.")],
+    selection: Annotated[
+        list[str],
+        Argument(
+            metavar="SELECTION... [FILE]",
+            help=f"{SELECTION} FILE has solved positions: JSON lines, or EPD with bm.",
+        ),
+    ],
+    exploitability: Annotated[
+        bool, Option("--exploitability", help="With no FILE: what a best reply wins, NashConv / 2.")
+    ] = False,
     nodes: Nodes = None,
     seed: Seed = 0,
     plugins: Plugins = None,
@@ -195,4 +216,7 @@ def probe(
     style: FormatOption = Format.table,
 ) -> None:
     """Gives each snapshot's share of won positions in which it finds a winning move."""
+    if len(selection) > 1 and (not exploitability or Path(selection[-1]).is_file()):
+        context.params |= {"selection": selection[:-1], "file": selection[-1]}
+        context.set_parameter_source("file", context.get_parameter_source("selection"))  # type: ignore[arg-type]
     _show_table("probe", context, functools.partial(console.show, style=style))
