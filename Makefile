@@ -86,6 +86,7 @@ bench-ratings: .venv/installed-dev
 
 bench-%: .venv/installed-dev .venv-%-peers/installed
 	$(BIN)/python benchmarks/$*_speed.py
+	$(if $(filter arena,$*),$(BIN)/python benchmarks/cards_speed.py)
 
 # Installs nothing, so it needs no network: PYTHON must have pytest, and a CUDA build of torch.
 gpu:

@@ -17,7 +17,8 @@ def make_option(about: str, default: object = None) -> Any:
 Game = Annotated[
     str | None,
     make_option(
-        "hex, connect_four, othello, tic_tac_toe, gomoku, OpenSpiel's or PettingZoo's.",
+        "hex, connect_four, othello, tic_tac_toe, gomoku, kuhn_poker, leduc_poker, pig, "
+        "OpenSpiel's or PettingZoo's.",
         "hex",
     ),
 ]

@@ -13,7 +13,15 @@ from toys import finish
 
 from arena import ArenaError, ChunkEvaluator
 from arena.agents import PolicyAgent, RandomAgent
-from arena.worlds import CompiledGame, KuhnPoker, LeducPoker, Pig, PythonGame
+from arena.worlds import (
+    CompiledGame,
+    KuhnPoker,
+    LeducPoker,
+    OpenSpiel,
+    Pig,
+    PythonGame,
+    check_world,
+)
 from arena.worlds.kit.chance import Rng
 
 pytestmark = pytest.mark.slow
@@ -69,6 +77,19 @@ def test_each_position_is_openspiels(name):
             ended += is_over
         world = following[~transition.terminal]
     assert ended == games
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_it_is_dealt_as_openspiels_is_and_so_may_share_its_ledger(name):
+    pytest.importorskip("pyspiel")
+    ours, theirs = BUILT_IN[name][0].initial(16), OpenSpiel.initial(16, name)
+    for attribute in ("rules", "has_chance", "hides_information", "has_scores", "is_zero_sum"):
+        assert getattr(ours, attribute) == getattr(theirs, attribute)
+    for ply in range(40):
+        actions = draw_actions(ours, ply)
+        assert ours.obs.equal(theirs.obs) and ours.move_names(actions) == theirs.move_names(actions)
+        (ours, got), (theirs, expected) = ours.step(actions), theirs.step(actions)
+        assert got.rewards.equal(expected.rewards)
 
 
 def test_pig_is_drawn_at_openspiels_horizon():
@@ -157,6 +178,13 @@ def test_compiled_and_plain_rules_play_the_same_games_as_a_plain_loop():
     assert cut_off and sorted(ours.deal(seeds).history()[0][0][9:-1].split()) == list("345abc")
 
 
+@pytest.mark.parametrize(
+    "game", [KuhnPoker, LeducPoker, dice(), dice(PythonGame)], ids=["kuhn", "leduc", "kit", "plain"]
+)
+def test_it_keeps_the_contract(game):
+    check_world(game.initial, n_envs=4)
+
+
 def test_each_kind_of_draw_has_its_distribution():
     def count(draw):
         return Counter(draw(Rng(seed)) for seed in range(1200))
@@ -238,8 +266,12 @@ def test_a_compiled_rules_own_generator_is_found_on_a_path_that_no_trial_takes()
     def rarely(state, seat, obs):
         obs[0] = random.random() if state[5] > 99 else 1
 
-    with pytest.raises(ArenaError, match=r"observe \(rarely\) uses random numbers that"):
-        dice(observe=rarely).initial(1)
+    def seldom(state, seat, obs):
+        obs[0] = np.random.randint(6) if state[5] > 99 else 1
+
+    for observe in (rarely, seldom):
+        with pytest.raises(ArenaError, match=r"observe \(\w+\) uses random numbers that"):
+            dice(observe=observe).initial(1)
 
 
 def test_a_mistake_that_only_a_rare_deal_meets_is_named():

@@ -9,10 +9,9 @@ from typing import Any, Protocol, Self
 import numpy as np
 import torch
 
-from ..._errors import ArenaError
 from ..._kernels.tensor_bits import mix
 from ..moves.names import refuse_action, validate_names
-from ..protocol import NamedMoves, Transition, World, convert_actions
+from ..protocol import NamedMoves, Transition, World, convert_actions, convert_seeds
 from ..traits import HasTraits, Traits
 
 
@@ -178,10 +177,7 @@ class PythonWorld(HasTraits, World):
         Raises:
             ArenaError: If the seeds are not such numbers.
         """
-        array = torch.as_tensor(seeds).cpu().numpy()
-        if array.ndim != 1 or (array.size and (array.dtype.kind != "i" or array.min() < 0)):
-            raise ArenaError(f"deal takes a row of whole numbers from 0 up, not {seeds!r:.60}.")
-        return type(self)(self._rules, self._rules.start_games(array.astype(np.int64)), self.device)
+        return type(self)(self._rules, self._rules.start_games(convert_seeds(seeds)), self.device)
 
     def step(self, actions: torch.Tensor) -> tuple[Self, Transition]:
         return self._step(self._validate_actions(actions, self._rules.is_legal))
