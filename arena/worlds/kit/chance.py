@@ -41,14 +41,14 @@ def _mix_plainly(x: int) -> int:
     return x ^ x >> 31
 
 
-@extending.register_jitable(forceinline=True)
+@extending.register_jitable(forceinline=True, _nrt=False)
 def _pick_below(point: float, count: int) -> int:
     if count < 1:
         raise ValueError("rng has nothing to draw from")
     return int(point * count)
 
 
-@extending.register_jitable(forceinline=True)
+@extending.register_jitable(forceinline=True, _nrt=False)
 def _pick_by_weight(point: float, count: int, weights: Any) -> int:
     total, is_sound = 0.0, len(weights) == count
     for i in range(len(weights)):
@@ -57,9 +57,9 @@ def _pick_by_weight(point: float, count: int, weights: Any) -> int:
     if not (is_sound and 0 < total < np.inf):
         raise ValueError("p must have a weight for each choice, none negative and not all 0")
     passed, picked = 0.0, 0
-    for i in range(count):  # rounding may leave the total under the point, so keep the last
-        picked = i if (passed <= point * total) & (weights[i] > 0) else picked
+    for i in range(count - 1):  # with no branch, which the processor could not predict
         passed += float(weights[i] * 1.0)
+        picked += (passed <= point * total) & (passed < total)
     return picked
 
 
