@@ -9,10 +9,9 @@ from typing import Any, Protocol, Self
 import numpy as np
 import torch
 
-from ..._errors import ArenaError
 from ..._kernels.tensor_bits import mix
 from ..moves.names import refuse_action, validate_names
-from ..protocol import NamedMoves, Transition, World, convert_actions
+from ..protocol import NamedMoves, Transition, World, convert_actions, convert_seeds
 from ..traits import HasTraits, Traits
 
 
