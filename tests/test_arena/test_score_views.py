@@ -112,8 +112,8 @@ def test_tables_say_score_and_hold_the_exact_returns(store):
 def test_curves_are_labelled_as_scores_and_each_game_has_its_own_axis(store):
     data, figure, text = draw(analysis.grouped_curves, ["high", "tipped"], smooth=0.5)
     assert [ax.get_ylabel() for ax in figure.axes] == [
-        "score: mean return a game (random = 0)",
-        "score: mean lead in return (random = 0)",
+        "score: mean return (random = 0)",
+        "score: mean lead (random = 0)",
     ]
     assert not ELO.search(text) and data.relative_stderr.notna().all() and "eelo" not in data
     table = analysis.snapshot_data("high")
@@ -122,8 +122,8 @@ def test_curves_are_labelled_as_scores_and_each_game_has_its_own_axis(store):
     assert again.score.equals(table.score) and "score: mean return" in text
     assert again.relative_stderr.notna().all()
     data, _, text = draw(analysis.channel_curves, "score-random", "tipped")
-    assert "mean lead in return" in text and data.relative_stderr.notna().all()
-    assert "mean return a game" in draw(analysis.board_runs, "high")[2]
+    assert "score: mean lead" in text and data.relative_stderr.notna().all()
+    assert "score: mean return" in draw(analysis.board_runs, "high")[2]
     with pytest.warns(UserWarning, match="Left out the runs with no score-random"):
         means = analysis.load_field("score-random", key="lr", selection="*", by="step")
     assert list(means) == [(1, "high"), (1, "tipped"), (2, "high")]
@@ -174,7 +174,7 @@ def test_crosstables_and_forgetting_show_mean_returns(store):
 def test_the_page_and_the_card_say_score(store):
     page = analysis.report("high").read_text().partition('<script type="application/gzip"')[0]
     assert not ELO.search(page) and "<title>Score report" in page
-    assert "score: mean return a game (random = 0)" in page and "mean return against" in page
+    assert "score: mean return (random = 0)" in page and "mean return against" in page
     assert any(f"<pre>{game.text()}</pre>" in page for game in analysis.games("high").game)
     pytest.importorskip("jinja2"), pytest.importorskip("huggingface_hub")
     last = analysis.snapshot_data("tipped").iloc[-1]

@@ -15,7 +15,7 @@ from .._store import secrets
 from .._store.edits import secret_records
 from .._store.runs import catalog
 from .._store.snapshots import snapshot_files
-from ..stats._channel import NO_LAST_VALUE
+from ..stats._channel import NO_LAST_VALUE, get_folder
 from ..stats._ratings import list_rating_channels
 
 _SOFTWARE = {
@@ -59,7 +59,7 @@ def _read_last_value(
     curve = stats.pandas(run, name, rule=None, by="step" if by_step else "time")
     saved = pd.Timestamp(created) - pd.Timestamp(began)
     earlier = curve[curve.index <= (step if by_step else saved)]
-    if by_step and name not in list_rating_channels(run):
+    if by_step and not stored_ratings.is_channel(name, get_folder(catalog.find_folder(run), name)):
         # The channel may count steps in other units than the snapshot does, so a record that was
         # logged after the snapshot counts only if it has the snapshot's very step.
         fair = (records["at"] <= pd.Timestamp(created)) | (records["step"] == step)

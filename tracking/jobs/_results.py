@@ -143,6 +143,7 @@ def name_leagues(table: pd.DataFrame, signs: dict[str, int]) -> pd.Series:
         return names
     # Beside a rating in eElo, a score is a measure that the run logged itself.
     scored = any(name == "score" or unit_of(name) == "score" for name in signs)
+    scored &= "score" in table.attrs.get("units", [unit_of(str(name)) for name in table])
     return names.where(table[in_eelo].isna().all(axis=1) & scored, "")
 
 

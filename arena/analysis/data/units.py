@@ -48,13 +48,13 @@ EELO = Unit("eelo", "eElo", "eElo", "in eElo, of which one is 173.7 Elo")
 SCORE = Unit(
     "score",
     "score",
-    "score: mean return a game",
+    "score: mean return",
     "scores: mean returns a game, in the game's own units",
 )
 DIFFERENCE = Unit(
     "score",
     "score",
-    "score: mean lead in return",
+    "score: mean lead",
     "scores: mean differences between the two players' returns, in the game's own units",
 )
 

@@ -73,7 +73,7 @@ def _fit_to_returns(matrix: Matrix, returns: pd.Series, rules: str) -> Matrix:
     """Returns a matrix of shares, changed to show mean returns in their own range about 0."""
     most = float(returns.abs().max()) if returns.any() else 1.0
     measure = "mean lead in return" if is_difference(rules) else "mean return"
-    title, layout = matrix.title.replace("score", measure), f"{{:z.{count_decimals(most)}f}}"
+    title, layout = matrix.title.replace("score", measure), f"{{:z.{count_decimals(most / 5)}f}}"
     return matrix._replace(colormap="RdBu", low=-most, high=most, layout=layout, title=title)
 
 
