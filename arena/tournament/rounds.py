@@ -129,10 +129,9 @@ class RoundRunner:
             )
 
     def _count_cut_offs(self, world: World, book: Book, ids: Sequence[str]) -> int:
-        limit = limits.get_move_limit(world)
-        # Only such a limit, in a game that older releases played, can have gone uncounted.
-        traits, is_unset = get_traits(world), isinstance(limit, limits.DefaultLimit)
-        unset = limit if is_unset and not (traits.has_secrets or traits.has_scores) else None
+        # Only games that can be searched are in ledgers that have no counts, and need an estimate.
+        limit = limits.get_move_limit(world) if get_traits(world).is_searchable else None
+        unset = limit if isinstance(limit, limits.DefaultLimit) else None
         return long_games.count_cut_offs(self.ledger, book.rules, ids, unset)
 
     def check_cut_offs(self, league: League, book: Book, ids: Sequence[str]) -> None:

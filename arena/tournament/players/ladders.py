@@ -268,6 +268,8 @@ class FixedPlayers:
             for league in leagues if isinstance(entrant.agent, Engine) else ():
                 if not entrant.agent._can_play(league.make_worldfunc()(1)):
                     raise ArenaError(f"{name} cannot play {league.rules}; pick another engine.")
+            for league in leagues if isinstance(entrant.agent, LanguageAgent) else ():
+                language.check_game(league.traits, entrant.agent.free_text)
         for league in leagues if any(entrant.is_nash for entrant in self.entrants) else ():
             find_equilibrium(league, progress=progress)
 
