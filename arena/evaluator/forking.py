@@ -92,7 +92,8 @@ def play_shares(pool: Pool, cuts: list[int]) -> Iterator[list[Result]]:
             for start, stop in pairwise(cuts):
                 readers.append(_fork_share(pool, start, stop, stack))
         while readers:
-            for reader in wait(readers):
+            ready: list[Any] = wait(readers)
+            for reader in ready:
                 try:
                     report = reader.recv()
                 except (EOFError, OSError):

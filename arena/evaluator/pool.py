@@ -392,7 +392,8 @@ class Pool:
         """Counts a step of a forked copy, and returns its results. `step` plays what none does."""
         found, changes = report
         self._count(**changes)
-        names, results = self._lineup.names, list(found.values())
+        names: Any = self._lineup.names
+        results = list(found.values())
         self._forget(list(found), results)
         self._counts.matches += len(results)
         self._torn = True

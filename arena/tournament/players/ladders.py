@@ -80,7 +80,7 @@ class Entrant:
         return dataclasses.replace(self.player, load=load)
 
 
-def _return_agent(agent: Agent, _: torch.device) -> Agent:
+def _return_agent(agent: Any, _: torch.device) -> Agent:
     """Returns an agent that already exists, as a `Player.load` for any device."""
     return agent
 

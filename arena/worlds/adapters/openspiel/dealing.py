@@ -243,5 +243,5 @@ class DealingAdapter(StateAdapter):
         return action
 
     def list_moves(self, state: _Position, coordinates: bool) -> list[str]:
-        self._replay(state.seed, state.line[: state.length], names := [])
+        self._replay(state.seed, state.line[: state.length], names := list[str]())
         return names
