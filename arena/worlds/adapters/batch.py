@@ -28,14 +28,6 @@ def find_rows(index: Any, n_envs: int) -> np.ndarray:
     return np.arange(n_envs)[index].reshape(-1)
 
 
-def convert_seeds(seeds: Any) -> np.ndarray:
-    """Returns what `deal` was given as int64, or raises."""
-    array = torch.as_tensor(seeds).cpu().numpy()
-    if array.ndim != 1 or (array.size and (array.dtype.kind != "i" or array.min() < 0)):
-        raise ArenaError(f"deal takes a row of whole numbers from 0 up, not {seeds!r:.60}.")
-    return array.astype(np.int64)
-
-
 class Adapter(Protocol):
     """How to play one game on its own objects. `states` is an array with one for each game.
 

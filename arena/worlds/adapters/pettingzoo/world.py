@@ -22,9 +22,9 @@ from ...._kernels import hardware, host_memory, threads
 from ...games import built_in
 from ...moves.limits import DefaultLimit, validate_limit
 from ...moves.names import MoveNames, name_chance, refuse_action, validate_names
-from ...protocol import NamedMoves, Transition, World, convert_actions
+from ...protocol import NamedMoves, Transition, World, convert_actions, convert_seeds
 from ...traits import HasTraits, Traits
-from ..batch import convert_seeds, find_rows, make_objects
+from ..batch import find_rows, make_objects
 from . import names
 from .functions import identify_function
 from .payoffs import measure_leads
