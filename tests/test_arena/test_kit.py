@@ -327,6 +327,6 @@ def test_a_world_that_breaks_the_contract_is_not_rated():
     run = arena.train(game="generous", nodes=2, samples=1, progress=False)
     common.register_game("generous", Generous.initial)
     for rate in (lambda: arena.play(run, **QUICK), arena.watch(run).once):
-        with pytest.raises(ArenaError, match=r"Cannot rate games of generous.*add up to 0"):
+        with pytest.raises(ArenaError, match=r"Cannot rate games of generous.*is cooperative"):
             rate()
     assert not Ledger().path.exists()

@@ -159,7 +159,8 @@ def _draw(rng: CompiledRng) -> float:
 
 
 def _add_method(name: str) -> Any:
-    return extending.overload_method(types.NamedUniTuple, name, jit_options={"forceinline": True})
+    options: Any = {"jit_options": {"forceinline": True}}
+    return extending.overload_method(types.NamedUniTuple, name, **options)
 
 
 def _is_absent(argument: Any) -> bool:
