@@ -112,7 +112,7 @@ def _make_squares(
     squares = np.full((3, len(distinct), len(distinct)), np.nan)
     squares[:, low, high] = pairs.met[ours], scores[ours], spreads[ours]
     squares[:, high, low] = pairs.met[ours], 2 * even - scores[ours], spreads[ours]
-    squares = squares[:, *np.ix_(places, places)]
+    squares = squares[:, places[:, None], places]
     np.fill_diagonal(squares[1], even)
     np.fill_diagonal(squares[2], 0)
     return squares
