@@ -108,8 +108,8 @@ def register_game(
     as docs/games.md describes. Training and tournaments first test the game with
     `arena.worlds.check_world`.
 
-    The search sees the whole state of a game, and not just `obs`. So a game that shows chance
-    or hidden information is refused.
+    A game must declare any chance, hidden information or scores. It is then not searched, and its
+    networks play as policies.
 
     Of two plug-ins that register one name, the later wins, but `ARENA_PLUGINS` and entry points
     never replace what is registered already. An entry point that fails is only a warning.

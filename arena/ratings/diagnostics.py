@@ -17,6 +17,7 @@ from .standard_errors import Covariance
 
 _WORST_PAIRS, _MOST_UPSETS = 3, 30  # to name, and to examine
 _FALSE_REVERSALS = 0.05
+_LOOSE = 0.25  # of the range of scores: how far pairs' means may usually be from their gaps
 _WIDESPREAD = 0.02  # of the pairs that met
 _SWAP_SEATS = "play some pairs from both seats"
 
@@ -30,7 +31,7 @@ class Caveat:
             perfect scores. `cycles`: results go round in a ring. `repeats`: games were repeated
             move for move. `seats`: unbalanced seats skew some ratings. `first_move`: the first
             mover's advantage cannot be told apart from the ratings. `misfit`: one scale does not
-            fit the results, and has some pairs the wrong way round. docs/ratings.md says more.
+            fit the results, and has some pairs the wrong way round or, with scores, far off.
         problem: The same in words, with the players that it concerns.
         advice: What to do about it. Empty if nothing helps.
     """
@@ -113,6 +114,22 @@ def diagnose_misfit(
             f"One scale does not fit these results (misfit {found.ratio:.1f}), and is wrong about "
             "who beats whom: " + "; ".join(worst),
             "judge those pairs by their own games",
+        )
+
+
+def diagnose_scores(pairs: Pairs, found: Misfit, parameters: np.ndarray) -> Iterator[Caveat]:
+    """Yields a caveat if a clear misfit is large beside the range of the scores."""
+    means = pairs.average_returns(parameters[-1])
+    gaps = parameters[pairs.low] - parameters[pairs.high]
+    misses = np.square(means - gaps) * pairs.met
+    if found.is_clear and misses.sum() / pairs.met.sum() > (_LOOSE * np.abs(gaps).max()) ** 2:
+        side = 1 if means[k := misses.argmax()] >= 0 else -1
+        winner, loser = pairs.players[[pairs.low[k], pairs.high[k]][::side]]
+        yield Caveat(
+            "misfit",
+            f"One scale does not fit these results (misfit {found.ratio:.1f}): {winner!r} takes "
+            f"{side * means[k]:.3g} a game from {loser!r}, where their gap is {side * gaps[k]:.3g}",
+            "judge a pair by its own games",
         )
 
 

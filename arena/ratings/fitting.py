@@ -352,7 +352,7 @@ def _fit_scores(
         )
         extra = np.pad(added * scale**2, (0, 1))
     elif fault.matchup_variance:
-        matchups = fault.matchup_variance * solution.information * pairs.met / 4
+        matchups = fault.matchup_variance * solution.information * solution.information.sum(0)
         half = half + solver.build_curvature(pairs, matchups)
     covariance = standard_errors.Covariance(solution.inverse, half * scale**2, extra)
     fitted = state(solution.parameters * scale, covariance, scale, solved.dispersion)
@@ -428,6 +428,8 @@ def fit_without_warnings(
     )
     caveats += [diagnostics.ONE_SEAT] if is_confounded and not first_move else []
     caveats += diagnostics.diagnose_misfit(pairs, fault, x, state.covariance, leads)
+    if unit == "score" and not {"misfit", "cycles"} & {caveat.kind for caveat in caveats}:
+        caveats += diagnostics.diagnose_scores(pairs, fault, x)
     return Fit(
         table=table.sort_values(unit, ascending=False, kind="stable"),
         first_move=(float(x[n]), float(errors[n])) if first_move else None,

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from scipy import linalg, special
 
-from . import solver
+from . import scores, solver
 from .results import Pairs
 
 # These were chosen on the first eight fields of benchmarks/real_fields.py.
@@ -105,6 +105,7 @@ def compare_with_round_robin(
     n = len(pairs.players)
     x, shares, groups, kinds = _gather_entrants(pairs, solution.parameters[:-1], group, is_snapshot)
     everyone = np.arange(len(x))
+    shares = shares if pairs.deals is None else shares * scores.weigh_players(pairs)
     # A game with scores tells as much at any gap, and its scale has no curve to bend.
     chances = special.expit(gaps := (x[:, None] - x) * (pairs.deals is None))
     even = np.maximum(chances * chances.T * np.outer(shares, shares), 1e-12)

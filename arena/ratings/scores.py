@@ -8,6 +8,7 @@ information is a quarter. So the misfit and the schedules' thresholds serve both
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy import linalg, special
@@ -18,6 +19,9 @@ from .standard_errors import Covariance
 
 _PRIOR = 10.0  # samples: the weight of the pooled variance in a player's, and of those in a pair's
 _ROUNDING = 1e-20  # of the returns' mean square. A smaller variance is none
+# What a player takes from random play says little of whom it beats: in Leduc poker, always raising
+# takes 1.9 chips a hand and perfect play 0.7. So those games set the zero, and count for this much.
+_RANDOM, _RANDOM_WEIGHT = "random", 0.02
 _SIDES = np.array([[1], [-1]])
 
 
@@ -84,14 +88,28 @@ def _invert_design(
     return linalg.blas.dger(1 / left, shifts, shifts, a=inverse.T, overwrite_a=1).T, is_confounded
 
 
+def _fit_least_squares(
+    pairs: Pairs, weights: Any, pinned: np.ndarray, first_move: bool | None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, bool]:
+    """Returns the parameters, each seat's expected return, and what `_invert_design` does."""
+    weighed, returns = replace(pairs, games=pairs.games * weights), pairs.returns * weights
+    inverse, is_confounded = _invert_design(weighed, pinned, first_move)
+    net, seat = returns.sum(0), (returns * _SIDES).sum()
+    x = inverse @ np.append(pairs.by_player(net, -net), seat) / 4
+    return x, x[pairs.low] - x[pairs.high] + _SIDES * x[-1], inverse, is_confounded
+
+
+def weigh_players(pairs: Pairs) -> np.ndarray:
+    """Returns each player's weight. A pair's games count for the product of its players'."""
+    return np.array([_RANDOM_WEIGHT if name == _RANDOM else 1.0 for name in pairs.players])
+
+
 def solve(pairs: Pairs, pinned: np.ndarray, first_move: bool | None) -> ScoreSolution:
     """Fits scores, with `pinned` players at 0. With None, the advantage is fitted if it can be."""
     assert pairs.deals is not None
     deals, low, high = pairs.deals, pairs.low, pairs.high
-    inverse, is_confounded = _invert_design(pairs, pinned, first_move)
-    net, seat = pairs.returns.sum(0), (pairs.returns * _SIDES).sum()
-    x = inverse @ np.append(pairs.by_player(net, -net), seat) / 4
-    expected = x[low] - x[high] + _SIDES * x[-1]
+    # The variances and the misfit come from a fit in which all games count alike.
+    x, expected, inverse, is_confounded = _fit_least_squares(pairs, 1, pinned, first_move)
 
     # The shares of each pair's summed returns, and of its first movers', that the fit absorbs.
     lean, own = (pairs.games[0] - pairs.games[1]) / pairs.met, inverse.diagonal()
@@ -110,14 +128,19 @@ def solve(pairs: Pairs, pinned: np.ndarray, first_move: bool | None) -> ScoreSol
     scale, pooled = (largest * np.sqrt(pooled) / 2, pooled) if pooled else (1.0, 1.0)
     dispersion, by_seat = variance / pooled, by_seat / pooled
 
-    # Only games that lack their deal's other seat tie the advantage to the scores.
-    limit = np.sqrt(dispersion * by_seat)
-    shared = np.clip(lean * (dispersion + by_seat) / 2, -limit, limit)
-    half = solver.build_curvature(pairs, pairs.met / 8 * (dispersion + _SIDES * shared))
-    half[-1, -1] = (pairs.met @ by_seat / 4 + is_confounded * solver.ADVANTAGE_PRECISION) / 2
     solution = solver.Solution(x / scale, expected / scale / 4, pairs.games / 4, inverse)
     points = replace(pairs, wins=pairs.returns / scale / 4, draws=np.zeros((2, 1)))
-    dispersion = np.maximum(dispersion, _ROUNDING)
-    fault = misfit.measure_misfit(points, solution, dispersion, pairs.met < 0)
+    floored = np.maximum(dispersion, _ROUNDING)
+    fault = misfit.measure_misfit(points, solution, floored, pairs.met < 0)
+    if ((weights := weigh_players(pairs)[[low, high]].prod(0)) != 1).any():
+        x, expected, inverse, _ = _fit_least_squares(pairs, weights, pinned, first_move)
+        information = pairs.games * weights / 4
+        solution = solver.Solution(x / scale, expected / scale / 4, information, inverse)
+
+    # Only games that lack their deal's other seat tie the advantage to the scores.
+    limit, counts = np.sqrt(dispersion * by_seat), pairs.met * weights**2
+    shared = np.clip(lean * (dispersion + by_seat) / 2, -limit, limit)
+    half = solver.build_curvature(pairs, counts / 8 * (dispersion + _SIDES * shared))
+    half[-1, -1] = (counts @ by_seat / 4 + is_confounded * solver.ADVANTAGE_PRECISION) / 2
     covariance = Covariance(inverse, half)
-    return ScoreSolution(float(scale), solution, covariance, dispersion, fault, is_confounded)
+    return ScoreSolution(float(scale), solution, covariance, floored, fault, is_confounded)

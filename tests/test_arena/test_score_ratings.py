@@ -43,6 +43,26 @@ def play(rng, values, deals, draw=draw_pots, seat=0.5):
     return pd.DataFrame({"player1": first, "player2": second, "return1": returns, "opening": deal})
 
 
+def play_leduc(rng, deals):
+    """The exact mean returns of perfect play, always raising and random play in Leduc poker."""
+    means = np.array([[0, 0.344, 0.726], [0, 0, 1.899], [0, 0, 0]])
+    names = dict(enumerate(["nash", "raise", "random"]))
+    table = play(rng, means - means.T, deals)
+    return table.assign(player1=table.player1.map(names), player2=table.player2.map(names))
+
+
+def test_the_zero_point_does_not_put_an_exploiter_above_perfect_play():
+    rng = np.random.default_rng(0)
+    found = fit(play_leduc(rng, 20_000), "random")
+    assert list(found.table.index) == ["nash", "raise", "random"]
+    assert found.difference("nash", "raise")[0] == pytest.approx(0.344, abs=0.1)
+    assert [caveat.kind for caveat in found.caveats] == ["misfit"]
+    design, roots = np.array([[1, -1], [1, 0], [0, 1]]), np.sqrt([1, 0.02, 0.02])
+    exact = np.linalg.lstsq(design * roots[:, None], roots * [0.344, 0.726, 1.899], rcond=None)[0]
+    tables = [fit(play_leduc(rng, 256), "random").table.loc[["nash", "raise"]] for _ in range(200)]
+    assert 0.9 < np.mean([abs(t.score - exact) < 1.96 * t.stderr for t in tables]) < 0.99
+
+
 def test_scores_are_the_least_squares_ones_and_uneven_seats_bias_nothing():
     table = play(np.random.default_rng(0), [0, 1, 2, 3], 30, seat=5).sample(200, random_state=0)
     design = np.c_[(np.eye(4)[table.player1] - np.eye(4)[table.player2])[:, 1:], np.ones(200)]

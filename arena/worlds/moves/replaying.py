@@ -54,7 +54,7 @@ def refuse_openings(traits: Traits) -> None:
         raise ArenaError(f"Openings are not for a game with {why}. Leave them out.")
 
 
-def deal_games(world: Any, seeds: torch.Tensor) -> World:
+def deal_games(world: Any, seeds: torch.Tensor) -> Any:
     """Returns new games of a world that has chance, one for each seed."""
     if not callable(getattr(world, "deal", None)):
         raise ArenaError("A world that has chance needs deal(seeds), which starts seeded games.")
