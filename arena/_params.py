@@ -2,6 +2,8 @@
 
 # The ledger's name for a game that has scores ends in the first, or if not zero-sum the second.
 SCORES_MARK, DIFFERENCE_MARK = "+scores", "+difference"
+# Before that comes this and the count of seats, if the game is played at tables and not in pairs.
+SEATS_MARK = "+seats"
 DEFAULT_GAME = "hex"
 DEFAULT_NETWORK = "fc"
 DEFAULT_NODES = 64

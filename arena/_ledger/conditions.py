@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from tracking._extension.stored_ratings import RULES
 
-from .._params import DIFFERENCE_MARK, FULL_PRECISION, SCORES_MARK
+from .._params import DIFFERENCE_MARK, FULL_PRECISION, SCORES_MARK, SEATS_MARK
 
 OPENINGS = "openings"  # in a rating: its book's file name, if the book was a file
 # Games from an opening book are stored under the game's rules, then this, then the book's hash.
@@ -27,6 +27,13 @@ def is_scored(rules: str) -> bool:
 def is_difference(rules: str) -> bool:
     """Tells whether a league's game is not zero-sum, so that a score is a lead in returns."""
     return _LABEL.sub("", rules).endswith(DIFFERENCE_MARK)
+
+
+def count_table_seats(rules: str) -> int | None:
+    """Returns the seats of a league that is played at tables, or None if it is played in pairs."""
+    marks = _LABEL.sub("", rules).removesuffix(SCORES_MARK).removesuffix(DIFFERENCE_MARK)
+    _, is_marked, seats = marks.rpartition(SEATS_MARK)
+    return int(seats) if is_marked and seats.isdecimal() else None
 
 
 class Conditions(NamedTuple):

@@ -11,7 +11,7 @@ import torch
 from .._environments import Source
 from .._errors import ArenaError, refuse_exits
 from .._kernels import hardware
-from .._params import DEFAULT_GAME, DIFFERENCE_MARK, SCORES_MARK
+from .._params import DEFAULT_GAME, DIFFERENCE_MARK, SCORES_MARK, SEATS_MARK
 from ..worlds import CompiledGame, Hex, OpenSpiel, PythonGame, World, check_world
 from ..worlds.adapters.pettingzoo import names
 from ..worlds.adapters.pettingzoo.functions import makes_environments
@@ -107,7 +107,8 @@ def name_rules(params: Mapping[str, Any]) -> str:
     """Names a game for the ledger. A user's game never shares a name with a built-in one."""
     world = make_world(params, 1, "cpu")
     own, traits = getattr(world, "rules", ""), get_traits(world)
-    mark = (SCORES_MARK if traits.is_zero_sum else DIFFERENCE_MARK) * traits.has_scores
+    mark = f"{SEATS_MARK}{traits.n_seats}" * traits.has_tables
+    mark += (SCORES_MARK if traits.is_zero_sum else DIFFERENCE_MARK) * traits.has_scores
     if not tables.find(GAME, params):
         return own + mark
     sized = params["boardsize"] and not str(own).startswith("kit/")  # the kit names the size itself

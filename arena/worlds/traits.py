@@ -30,6 +30,7 @@ class Traits:
     omits_history: bool = False  # `obs` lacks something that all know from the moves so far
     is_copyable: bool = True  # False if a position cannot be copied, as in PettingZoo
     max_moves: int | None = None  # the length at which eelo cuts a game off
+    is_simulator: bool = False  # a function that plays a whole game, so there is no world
 
     def __post_init__(self) -> None:
         if self.is_simultaneous:
@@ -40,6 +41,11 @@ class Traits:
     @property
     def is_searchable(self) -> bool:
         return not why_unsearchable(self)
+
+    @property
+    def has_tables(self) -> bool:
+        """Whether its games are scheduled and stored one by one, and not by pairs of players."""
+        return self.n_seats > 2 or self.is_simulator
 
     @property
     def has_secrets(self) -> bool:
@@ -110,6 +116,7 @@ def why_unsearchable(traits: Traits) -> str | None:
     reasons = {
         "A search of this game would see what is hidden": traits.hides_information,
         "A search of this game would see the chance that is to come": traits.has_chance,
+        "This game has more than two seats, and a search takes two": traits.n_seats > 2,
         "This game has scores, and a search values only wins": traits.has_scores,
         "This game's positions cannot be copied, so nothing can search it": not traits.is_copyable,
     }
