@@ -163,16 +163,17 @@ def policy_rows():
 
 
 def pettingzoo_rows():
-    from pettingzoo_loop import WORK, measure_speeds
+    from pettingzoo_loop import WORK, UsersConnectFour, measure_speeds
 
     name = "connect_four_v3"
-    compiled, real, loop = measure_speeds(name, name, WORK[name][0])
+    compiled, real, own, loop = measure_speeds(name, name, WORK[name][0], UsersConnectFour)
     row(
         "pettingzoo:connect_four_v3, SB3's policies",
         compiled,
         f"{compiled / loop:.0f}x (target 50x)",
     )
     row("The same environment, not compiled", real, f"{real / loop:.2f}x (target 1x)")
+    row("The same, as a user's own", own, f"{own / loop:.2f}x (target 1x)")
     row("  a batched loop on every core", loop)
     ours, loop = measure_speeds("leduc_holdem_v4", "leduc_holdem_v4")
     row("pettingzoo:leduc_holdem_v4, SB3's policies", ours, f"{ours / loop:.2f}x (target 1x)")

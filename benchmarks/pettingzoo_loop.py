@@ -9,12 +9,13 @@ from pathlib import Path
 
 import gymnasium
 import numpy as np
+import pandas as pd
 import torch
 from pettingzoo.classic.connect_four import connect_four
 from pettingzoo.classic.rlcard_envs import leduc_holdem
 from stable_baselines3 import PPO
 
-from arena import ChunkEvaluator, common
+from arena import common, evaluate
 from arena.worlds import PettingZoo
 from tracking import migrations, runs, storage
 
@@ -25,6 +26,10 @@ WORK = {
     "connect_four_v3": (connect_four.raw_env, 256),
     "leduc_holdem_v4": (leduc_holdem.raw_env, 1024),
 }
+
+
+class UsersConnectFour(connect_four.raw_env):
+    """The same rules, where eelo cannot know whose code they are."""
 
 
 class _Spaces(gymnasium.Env):
@@ -72,10 +77,9 @@ def time_loop(name, paths):
 
 def time_eelo(run, game, games):
     agents = {idx: common.agent(run, idx) for idx in storage.snapshots(run)}
-    began, moves = time.perf_counter(), 0
-    evaluator = ChunkEvaluator(lambda n: PettingZoo.initial(n, game), agents, games)
-    while not evaluator.finished():
-        moves += sum(result.moves for result in evaluator.step())
+    began, played = time.perf_counter(), pd.DataFrame(0, list(agents), list(agents))
+    steps = evaluate(lambda n: PettingZoo.initial(n, game), agents.get, played, n_envs_per=games)
+    moves = sum(result.moves for results, _ in steps for result in results)
     return moves / (time.perf_counter() - began)
 
 

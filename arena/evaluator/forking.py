@@ -1,7 +1,7 @@
 """Shares a pool's pairs among forked processes, where a game's own code can use only one core.
 
-OpenSpiel holds Python's lock while it steps. A game is the same in any process, so whatever a child
-fails to report is left in the pool, where its error then comes up in the usual way.
+OpenSpiel and PettingZoo hold Python's lock while they step. A game is the same in any process, so
+whatever a child fails to report is left in the pool, where its error comes up in the usual way.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ from .._kernels.gpu_guard import generators_lock
 from ..agents import Agent, RandomAgent, ReferenceAgent
 from ..agents.nash import NashAgent
 from ..agents.searching import PackedAgent
-from ..worlds import OpenSpiel, World
+from ..worlds import OpenSpiel, PettingZoo, World
 from ..worlds.traits import get_traits
 from .matches import Matches
 from .pool import Pool
@@ -43,11 +43,14 @@ _FORKABLE = PackedAgent, RandomAgent, ReferenceAgent, NashAgent
 def choose_shares(sample: World, agents: Iterable[Agent], matches: Matches) -> list[int]:
     """Returns where to cut the pairs into shares of about equal games, or nothing to play here."""
     traits = get_traits(sample)
-    is_slow = type(sample) is OpenSpiel and not traits.is_searchable and sample.seats.is_cpu
+    is_slow = type(sample) is OpenSpiel and not traits.is_searchable
+    # With fewer pairs, an environment's own workers use more of the cores.
+    if isinstance(sample, PettingZoo) and len(matches) >= 2 * threads.n_threads():
+        is_slow = sample._game.findings.is_classic
     # A thread or a child process is somebody's worker, and its fellows have the other cores.
     is_alone = threading.current_thread() is threading.main_thread() and not parent_process()
     is_safe = sys.platform == "linux" and all(type(agent) in _FORKABLE for agent in agents)
-    if not (is_slow and is_alone and is_safe):
+    if not (is_slow and is_alone and is_safe and sample.seats.is_cpu):
         return []
     ends = matches.wanted.cumsum()
     moves = int(ends[-1]) * min(traits.max_moves or _USUAL_LENGTH, _USUAL_LENGTH)

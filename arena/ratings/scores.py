@@ -132,7 +132,10 @@ def solve(pairs: Pairs, pinned: np.ndarray, first_move: bool | None) -> ScoreSol
     points = replace(pairs, wins=pairs.returns / scale / 4, draws=np.zeros((2, 1)))
     floored = np.maximum(dispersion, _ROUNDING)
     fault = misfit.measure_misfit(points, solution, floored, pairs.met < 0)
-    if ((weights := weigh_players(pairs)[[low, high]].prod(0)) != 1).any():
+    # Once a pair's chance error is below its matchup, more of its games tell no more of the scale.
+    blur = 1 + fault.matchup_variance * pairs.met / 4
+    weights = weigh_players(pairs)[[low, high]].prod(0) * np.median(blur) / blur
+    if (weights != 1).any():
         x, expected, inverse, _ = _fit_least_squares(pairs, weights, pinned, first_move)
         information = pairs.games * weights / 4
         solution = solver.Solution(x / scale, expected / scale / 4, information, inverse)

@@ -2,16 +2,19 @@
 
 import functools
 import mmap
+import os
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
+from toys import finish
 
 import arena
 from arena import ArenaError, _registry, analysis, common
 from arena._errors import RulesError
 from arena.agents import Decision, RandomAgent
-from arena.evaluator import ChunkEvaluator
+from arena.evaluator import ChunkEvaluator, forking
 from arena.evaluator.pool import choose_slots
 from arena.worlds import PettingZoo, check_world
 from arena.worlds.adapters.pettingzoo import pool
@@ -190,6 +193,19 @@ def test_a_game_of_dice_is_the_same_in_any_batch_or_worker(monkeypatch):
     monkeypatch.setattr("arena._kernels.threads.n_threads", lambda: 2)
     assert evaluate(Dice, agents, 48, keep=48) == alone
     assert len(PettingZoo.initial(1, Dice)._game.load_pool()._workers) == 1
+
+
+def test_forked_processes_play_the_same_hands(monkeypatch):
+    worlds = functools.partial(PettingZoo.initial, game="leduc_holdem_v4")
+    agents = {name: RandomAgent() for name in "abc"}
+    expected = {r.names: r for r in finish(ChunkEvaluator(worlds, agents, 8, keep=2))}
+    parent, forks, fork = os.getpid(), [], os.fork
+    monkeypatch.setattr(forking, "_MOVES_PER_PROCESS", 1)
+    monkeypatch.setattr(forking.threads, "n_threads", lambda: 1 + (os.getpid() == parent))
+    monkeypatch.setattr(os, "fork", lambda: forks.append(1) or fork())
+    played = pd.DataFrame(0, list(agents), list(agents))
+    steps = arena.evaluate(worlds, agents.get, played, n_envs_per=8, keep=2)
+    assert {r.names: r for results, _ in steps for r in results} == expected and len(forks) == 2
 
 
 def test_a_game_is_reset_once_and_the_one_after_it_only_if_it_is_looked_at(monkeypatch):

@@ -63,6 +63,16 @@ def test_the_zero_point_does_not_put_an_exploiter_above_perfect_play():
     assert 0.9 < np.mean([abs(t.score - exact) < 1.96 * t.stderr for t in tables]) < 0.99
 
 
+def test_two_long_matches_do_not_reorder_a_league():
+    rng, values = np.random.default_rng(0), np.linspace(0, 2, 5)
+    league = play(rng, values, 1024)
+    # A player that takes as much from the best as from the worst.
+    sides = [play(rng, [0.5, 0], 50_000).replace({"player1": {0: 9}, "player2": {0: 9}})]
+    sides = [sides[0].replace({"player1": {1: k}, "player2": {1: k}}) for k in (0, 4)]
+    found = fit(pd.concat([league, *sides], ignore_index=True), 0).table.score
+    assert found[list(range(5))].is_monotonic_increasing and found[4] > 1.5
+
+
 def test_scores_are_the_least_squares_ones_and_uneven_seats_bias_nothing():
     table = play(np.random.default_rng(0), [0, 1, 2, 3], 30, seat=5).sample(200, random_state=0)
     design = np.c_[(np.eye(4)[table.player1] - np.eye(4)[table.player2])[:, 1:], np.ones(200)]

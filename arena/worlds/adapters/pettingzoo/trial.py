@@ -14,6 +14,7 @@ import numpy as np
 
 from tracking._shared import get_user_errors
 
+from ...._environments import classic
 from ...._environments.opening import open_environment
 from ...._environments.turns import SEED, AecEnvironment, Environment, Source, Views, blame_errors
 from ...._errors import RulesError
@@ -38,6 +39,7 @@ class Findings(NamedTuple):
     seconds: float  # that a game takes
     payoffs: Payoffs
     move_names: list[str] | None
+    is_classic: bool  # one of PettingZoo's own, with none of a user's code
 
 
 @contextlib.contextmanager
@@ -168,4 +170,5 @@ def try_environment(source: Source) -> Findings:
         if isinstance(env, AecEnvironment) and traits.has_scores:
             _refuse_unclear_rewards(source, env)
         names = env.name_actions() if hasattr(env, "name_actions") else None
-    return Findings(traits, start, sample, seconds, payoffs, names)
+        is_classic = classic.find_traits(env.env) is not None
+    return Findings(traits, start, sample, seconds, payoffs, names, is_classic)
