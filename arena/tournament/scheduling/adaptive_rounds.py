@@ -165,7 +165,7 @@ class ToTarget:
             if errors.max() <= target:
                 return added
             chance = _list_errors(roles, fitter, by_chance=True).max() / target
-            if why := self._why_hopeless(roles, before, chance):
+            if why := self._why_hopeless(roles, before, chance, errors.max() / target):
                 warnings.warn(f"{missed} {why}.", RatingWarning, 1)
                 return added
         if (rounds := (budget - spent) // 2) > 0:
@@ -176,8 +176,8 @@ class ToTarget:
             warnings.warn(f"{missed} {why}.", RatingWarning, 1)
         return added
 
-    def _why_hopeless(self, roles: Roles, played: np.ndarray, chance: float) -> str:
-        """Returns why to give up, if so. `chance` is the errors' part from it, over the target."""
+    def _why_hopeless(self, roles: Roles, played: np.ndarray, chance: float, error: float) -> str:
+        """Returns why to give up, if so. The `error` and its part from `chance` are in targets."""
         why = "one scale does not fit these players; more games will not help"
         return why * bool(chance <= 1 / _HOPELESS)
 
@@ -217,14 +217,15 @@ class ToScoreTarget(ToTarget):
         """Returns what is left of the budget, since only games can show what a target needs."""
         return max(self._count_budget(roles) - played.to_numpy()[_mark_charged(roles)].sum(), 0)
 
-    def _why_hopeless(self, roles: Roles, played: np.ndarray, chance: float) -> str:
+    def _why_hopeless(self, roles: Roles, played: np.ndarray, chance: float, error: float) -> str:
         """Once these pairs are even, what chance does not explain comes from other pairs."""
         had = played[scored_games.list_pairs(roles, _mark_charged(roles))]
         why = (
             "one scale does not fit the league, some of whose pairs are not in this tournament; "
             "select all its players, or give them with --player"
         )
-        return why * bool(chance <= 1 / _HOPELESS_SCORES and np.ptp(had) <= 1)
+        is_stuck = chance <= max(error, 1) / _HOPELESS_SCORES and np.isfinite(error)
+        return why * bool(is_stuck and np.ptp(had) <= 1)
 
     def _choose_games(
         self,
