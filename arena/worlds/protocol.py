@@ -19,8 +19,9 @@ class Transition:
 
     Attributes:
         terminal: (n_envs,) bool: the game ended, and its env now holds a new one.
-        rewards: (n_envs, 2) float32, by seat: zero until the end, then (1, -1), (-1, 1) or (0, 0).
-            In a game that `has_scores` they are any amounts, at any move, and are summed.
+        rewards: (n_envs, n_seats) float32, by seat: zero until the end, then (1, -1), (-1, 1) or
+            (0, 0). In a game that `has_scores` or has more than two seats they are any amounts,
+            at any move, and are summed.
         truncated: (n_envs,) bool: a limit on moves cut the game off, so it is terminal. It is
             drawn, or keeps its rewards so far. None if the world has no such limit.
     """
@@ -32,21 +33,24 @@ class Transition:
 
 @runtime_checkable
 class World(Protocol):
-    """A batch of two-player games.
+    """A batch of games, for two players or more.
 
     `obs`, `valid` and actions share the mover's frame. Seat 0 moves first, and after that the
     turns need not alternate. `check_world` tests all of this.
 
-    Unless it says otherwise, `obs` and `valid` decide what a move leads to, and a game is won, lost
-    or drawn. It says otherwise with these attributes:
+    Unless it says otherwise, `obs` and `valid` decide what a move leads to, and a game has two
+    seats and is won, lost or drawn. It says otherwise with these attributes:
 
+    - `n_seats = 4`: there are so many players. Without `has_scores` they finish in the order of
+      their returns, which may be any amounts, and equal returns tie.
     - `has_chance = True`: there are cards or dice. It then has `deal`, as `Dealing` describes.
     - `hides_information = True`: `obs` leaves out something that the mover may not know.
-    - `is_simultaneous = True`: the seats choose at once. They take a turn each, and the second
-      does not see the first's choice.
+    - `is_simultaneous = True`: the seats choose at once. They take a turn each, in the order of
+      their seats, and none sees an earlier one's choice.
     - `has_scores = True`: rewards are amounts, and players are rated by their mean return.
-    - `is_zero_sum = False`: the seats' returns need not cancel, and the difference is rated.
-    - `omits_history = True`: `obs` leaves out something that both know from the moves so far.
+    - `is_zero_sum = False`: the seats' returns need not cancel, and what is rated is a seat's
+      return less the mean of the others'.
+    - `omits_history = True`: `obs` leaves out something that all know from the moves so far.
     """
 
     @property
@@ -63,7 +67,7 @@ class World(Protocol):
 
     @property
     def seats(self) -> torch.Tensor:
-        """(n_envs,) int64: who is to move, 0 or 1."""
+        """(n_envs,) int64: who is to move, from 0 to one less than the number of seats."""
 
     @property
     def valid(self) -> torch.Tensor:
@@ -134,7 +138,7 @@ class NamedMoves(Protocol):
             actions: (n_envs,) integers, as for `step`.
 
         Returns:
-            A name for each game, the same for both seats.
+            A name for each game, the same for every seat.
 
         Raises:
             ArenaError: If there is not one action for each game, or one is out of range. In

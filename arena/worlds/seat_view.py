@@ -9,7 +9,7 @@ from .protocol import World
 from .traits import DECLARED, Traits, get_traits
 
 _SEEN = {"n_envs", "n_actions", "obs_shape", "seats", "valid", "obs", "device", "rules", *DECLARED}
-_SEEN |= {"boardsize", "move_names", "parse_moves"}
+_SEEN |= {"n_seats", "boardsize", "move_names", "parse_moves"}
 _OPEN = {"states", "history"}  # where nothing is hidden
 
 

@@ -5,7 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any
 
-# What a user's world may declare, as attributes.
+from .._errors import check_int
+
+# What a user's world may declare, as attributes that are true or false. It may also have `n_seats`.
 DECLARED = (
     "has_chance",
     "hides_information",
@@ -24,7 +26,7 @@ class Traits:
     has_chance: bool = False
     hides_information: bool = False
     is_simultaneous: bool = False  # each seat's part of such a move is a hidden turn
-    has_scores: bool = False  # any rewards but a win against a loss, or a draw
+    has_scores: bool = False  # the amounts of the returns count, and not only their order
     is_zero_sum: bool = True
     is_cooperative: bool = False
     omits_history: bool = False  # `obs` lacks something that all know from the moves so far
@@ -66,6 +68,11 @@ class HasTraits:
         raise NotImplementedError
 
     @property
+    def n_seats(self) -> int:
+        """The number of players in a game."""
+        return self._traits.n_seats
+
+    @property
     def has_chance(self) -> bool:
         """Whether cards, dice or the like are drawn from each game's seed."""
         return self._traits.has_chance
@@ -82,32 +89,34 @@ class HasTraits:
 
     @property
     def has_scores(self) -> bool:
-        """Whether the rewards are amounts, and not only a win, a loss or a draw."""
+        """Whether the rewards are amounts, and not only a win, a loss, a draw or a place."""
         return self._traits.has_scores
 
     @property
     def is_zero_sum(self) -> bool:
-        """Whether one seat's return is always the other's loss."""
+        """Whether the seats' scores always cancel. It is true of a game that has none."""
         return self._traits.is_zero_sum
 
     @property
     def omits_history(self) -> bool:
-        """Whether `obs` leaves out something that both players know from the moves so far."""
+        """Whether `obs` leaves out something that all players know from the moves so far."""
         return self._traits.omits_history
 
 
 def get_traits(world: Any) -> Traits:
     """Returns any world's traits. eelo's worlds hold theirs, and a user's may declare some."""
     declared: Any = {name: bool(getattr(world, name)) for name in DECLARED if hasattr(world, name)}
+    if hasattr(world, "n_seats"):
+        declared["n_seats"] = check_int("A world's n_seats", world.n_seats, minimum=1)
     return replace(getattr(world, "_traits", Traits()), **declared)
 
 
 def why_unplayable(traits: Traits) -> str | None:
     """Returns the words that follow a game's name if eelo cannot play it, and otherwise None."""
-    if traits.n_seats != 2:
-        return "does not have two players; eelo plays games of two"
+    if traits.n_seats < 2:
+        return "does not have two players; eelo plays games of two or more"
     if traits.is_cooperative:
-        return "is cooperative, so neither player can be rated against the other"
+        return "is cooperative, so no player can be rated against another"
     return None
 
 

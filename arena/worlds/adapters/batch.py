@@ -62,9 +62,9 @@ class Adapter(Protocol):
         """Returns a new array, of the states after these legal actions."""
 
     def find_rewards(self, states: np.ndarray, over: np.ndarray) -> np.ndarray:
-        """Returns (games, 2) float32: what each seat got from the move that led to these states.
+        """Returns (games, n_seats) float32: what each seat got from the move to these states.
 
-        `over` marks the games that ended. With no scores, only those have rewards.
+        `over` marks the games that ended. With two seats and no scores, only those have rewards.
         """
 
     def count_moves(self, states: np.ndarray) -> np.ndarray:

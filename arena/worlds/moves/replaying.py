@@ -47,6 +47,8 @@ class SortedBook(list[list[Any]]):
 
 def refuse_openings(traits: Traits) -> None:
     """Raises if a game of this kind cannot start from a book."""
+    if traits.has_tables:
+        raise ArenaError("Openings are only for a world with two seats. Leave them out.")
     if traits.is_listed:
         why = (
             "chance: its deals vary the games" if traits.has_chance else "scores: they add to them"
