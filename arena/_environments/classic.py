@@ -80,7 +80,8 @@ class PokerEnvironment(Environment):
         return [getattr(action, "name", action).lower() for action in self.env.env.actions]
 
     def list_cards(self) -> tuple[list[str], ...]:
-        """Returns seat 0's cards, seat 1's and those on the table, by names such as `Ks`."""
-        told, first = self._table.get_perfect_information(), self._agents.index(self._first)
-        piles = told["hand_cards"][first], told["hand_cards"][1 - first], told["public_card"] or []
+        """Returns each seat's cards and then those on the table, by names such as `Ks`."""
+        told = self._table.get_perfect_information()
+        hands = dict(zip(self._agents, told["hand_cards"], strict=True))
+        piles = *(hands[agent] for agent in self._seats), told["public_card"] or []
         return tuple([rank + suit.lower() for suit, rank in np.ravel(pile)] for pile in piles)

@@ -87,7 +87,7 @@ class Stepper:
                 if actions is not None:
                     game.observe()
             env, games = self._envs[int(tickets[0])], map(self._games.__getitem__, tickets.tolist())
-            views = Views.allocate(len(tickets), env.n_actions, env.obs_shape)
+            views = Views.allocate(len(tickets), env.n_seats, env.n_actions, env.obs_shape)
             chosen = None if actions is None else actions.tolist()
             for row, game in enumerate(games):
                 if chosen:

@@ -1,4 +1,4 @@
-"""Plays an environment, AEC or parallel, as turns of two seats."""
+"""Plays an environment, AEC or parallel, as turns of its seats."""
 
 from __future__ import annotations
 
@@ -62,20 +62,24 @@ class Views(NamedTuple):
     obs: np.ndarray
 
     @classmethod
-    def allocate(cls, count: int, n_actions: int, obs_shape: tuple[int, ...]) -> Views:
+    def allocate(
+        cls, count: int, n_seats: int, n_actions: int, obs_shape: tuple[int, ...]
+    ) -> Views:
         valid, obs = np.ones((count, n_actions), bool), np.zeros((count, *obs_shape), np.float32)
-        return cls(np.zeros(count, np.int64), np.zeros((count, 2)), valid, obs)
+        return cls(np.zeros(count, np.int64), np.zeros((count, n_seats)), valid, obs)
 
 
 class Environment(abc.ABC):
-    """An environment as turns of two seats. Its `mover` is an agent, or None after a game.
+    """An environment as turns of its seats. Its `mover` is an agent, or None after a game.
+
+    Seat 0 is a game's first mover, and the others follow it round `possible_agents`.
 
     Each position is observed once, whether it is played or replayed, since observing may draw
     chance, and a step may rely on it, as chess_v6's does.
     """
 
     mover: Any
-    returns: dict[Any, float]  # by agent, with seat 0's first
+    returns: dict[Any, float]  # by agent, in the order of their seats
 
     def __init__(self, env: Any, source: Source, declared: Mapping[str, Any]) -> None:
         from gymnasium import spaces
@@ -83,12 +87,18 @@ class Environment(abc.ABC):
         self.declared, self.has_chance = declared, bool(declared.get("has_chance"))
         self.env, self._source, self._flatten = env, source, spaces.flatten
         self._agents = list(env.possible_agents)
-        if len(self._agents) != 2:
-            source.refuse(f"has {len(self._agents)} agents; eelo plays games for two")
-        first, second = map(env.action_space, self._agents)
+        self.n_seats = n = len(self._agents)
+        if n < 2:
+            source.refuse(f"has {n} agent{'s' * (n != 1)}; eelo plays games for two or more")
+        self._seatings = {  # by first mover: each agent's seat
+            first: {self._agents[(i + seat) % n]: seat for seat in range(n)}
+            for i, first in enumerate(self._agents)
+        }
+        first, *others = map(env.action_space, self._agents)
+        second = next((space for space in others if space != first), first)
         if not (isinstance(first, spaces.Discrete) and first == second):
             told = " ".join(f"{first!s:.60} and {second!s:.60}".split())
-            source.refuse(f"has the actions {told}; eelo needs one Discrete space for both agents")
+            source.refuse(f"has the actions {told}; eelo needs one Discrete space for all agents")
         self.n_actions, self._lowest = int(first.n), int(first.start)
         self._flattened, shapes = {}, []  # the spaces that are no Box, by agent
         for agent in self._agents:
@@ -101,10 +111,8 @@ class Environment(abc.ABC):
             else:
                 self._flattened[agent] = space
                 shapes.append((int(spaces.flatdim(space)),))
-        if shapes[0] != shapes[1]:
-            source.refuse(
-                "has observations of shape {} and {}; give both agents one".format(*shapes)
-            )
+        if odd := next((shape for shape in shapes if shape != shapes[0]), None):
+            source.refuse(f"has observations of shape {shapes[0]} and {odd}; give all agents one")
         self.obs_shape, self._no_mask = shapes[0], np.ones(self.n_actions, bool)
 
     @abc.abstractmethod
@@ -119,10 +127,11 @@ class Environment(abc.ABC):
         """Returns the mover's observation and info."""
 
     def reset(self, seed: int) -> None:
-        self.mover = self._first = self._start(seed % SEED_MODULUS)
+        self.mover = self._start(seed % SEED_MODULUS)
         if self.mover is None:
             self._source.refuse("ended a game in reset; end it after a move, which may be forced")
-        self.returns, self._is_paid = dict.fromkeys([self.mover, *self._agents], 0.0), False
+        self._seats = self._seatings[self.mover]
+        self.returns, self._is_paid = dict.fromkeys(self._seats, 0.0), False
 
     def _add_rewards(self, rewards: Mapping[Any, float]) -> None:
         for agent, reward in rewards.items():
@@ -151,7 +160,7 @@ class Environment(abc.ABC):
                 f"gave an observation of shape {obs.shape} and a mask of {mask.shape}; by its "
                 f"spaces they must be {self.obs_shape} and {(self.n_actions,)}"
             )
-        views.seats[row], views.valid[row], views.obs[row] = self.mover != self._first, mask, obs
+        views.seats[row], views.valid[row], views.obs[row] = self._seats[self.mover], mask, obs
 
     def check_views(self, views: Views) -> None:
         if not views.valid.any(1).all():
@@ -161,7 +170,7 @@ class Environment(abc.ABC):
 
     def make_view(self) -> Views:
         """Returns what this game shows, as one row."""
-        self.write_view(views := Views.allocate(1, self.n_actions, self.obs_shape), 0)
+        self.write_view(views := Views.allocate(1, self.n_seats, self.n_actions, self.obs_shape), 0)
         self.check_views(views)
         return views
 
@@ -194,8 +203,8 @@ class AecEnvironment(Environment):
 
     def play(self, action: int) -> None:
         env = self.env
-        for given in (action + self._lowest, None):  # an agent that is done early leaves by None
-            env.step(given)
+        for step in range(self.n_seats):
+            env.step(None if step else action + self._lowest)  # one that is out leaves by None
             if any(env.rewards.values()):
                 self._add_rewards(env.rewards)
             self.mover = mover = env.agent_selection

@@ -109,6 +109,11 @@ class Pool:
         self._traits = get_traits(sample)
         if fault := why_unplayable(self._traits):
             raise ArenaError(f"This game {fault}.")
+        if self._traits.has_tables:
+            raise ArenaError(
+                f"This game has {self._traits.n_seats} seats, and the evaluator plays pairs; "
+                "use arena.play or arena.match."
+            )
         self._open_book(options)
         self._lineup = Lineup(agents, sample)
         is_whole = self._lineup.plays_whole_games[matches.players].all(1)

@@ -174,7 +174,8 @@ def ppo(
     a tenth of the time. A run with none resumes from its newest snapshot, with a new optimiser.
 
     Args:
-        game: The game, as in `train`. It may also have chance, hidden information or scores.
+        game: The game, as in `train`. It may also have chance, hidden information, scores or more
+            than two seats, and then the opponent takes all but the learner's.
         opponent: An agent, or a name such as `random`, `reference-16` or `sunfish:depth=1`.
         model: A language model's name on the Hugging Face hub, or folder. None trains a network.
         free_text: Whether the language model writes its move, and forfeits if that is not legal.

@@ -149,22 +149,25 @@ def _check_position(world: World, n: int, n_actions: int, obs_shape: tuple[int, 
     _check_tensor("seats", world.seats, (n,), torch.int64)
     _check_tensor("valid", world.valid, (n, n_actions), torch.bool)
     _check_tensor("obs", world.obs, (n, *obs_shape), torch.float32)
-    require(((world.seats == 0) | (world.seats == 1)).all(), "seats must be 0 or 1")
+    last = get_traits(world).n_seats - 1
+    rule = f"seats must be 0 {'or' if last == 1 else 'to'} {last}; for more, declare n_seats"
+    require(((world.seats >= 0) & (world.seats <= last)).all(), rule)
     require(world.valid.any(1).all(), "every game must have a legal action; add a pass")
     require(world.obs.isfinite().all(), "obs must be finite")
 
 
 def _check_transition(transition: Transition, n: int, traits: Traits) -> None:
     _check_tensor("terminal", transition.terminal, (n,), torch.bool)
-    _check_tensor("rewards", transition.rewards, (n, 2), torch.float32)
+    _check_tensor("rewards", transition.rewards, (n, traits.n_seats), torch.float32)
+    has_amounts = traits.has_scores or traits.has_tables
     rewards, over = transition.rewards, transition.terminal
     require(rewards.isfinite().all(), "a reward is NaN or infinite; give 0 where nothing is paid")
     rule = "rewards must be 0 until a game ends; to have them summed, declare has_scores=True"
-    require(traits.has_scores or (rewards[~over] == 0).all(), rule)
+    require(has_amounts or (rewards[~over] == 0).all(), rule)
     if (cut := transition.truncated) is not None:
         _check_tensor("truncated", cut, (n,), torch.bool)
         require(over[cut].all(), "a truncated game must be terminal")
-        require(traits.has_scores or (rewards[cut] == 0).all(), "a truncated game must be drawn")
+        require(has_amounts or (rewards[cut] == 0).all(), "a truncated game must be drawn")
 
 
 def _check_repeats(world: World, actions: torch.Tensor, after: View, rng: torch.Generator) -> None:
@@ -197,7 +200,7 @@ def _play_games(
     world, steps, returns = twins.start(n), 0, list[torch.Tensor]()
     traits, sizes = get_traits(world), (world.n_actions, tuple(world.obs_shape))
     ended, length = torch.zeros(n, dtype=torch.int64), torch.zeros(n, dtype=torch.int64)
-    earned = torch.zeros((n, 2), dtype=torch.float64)
+    earned = torch.zeros((n, traits.n_seats), dtype=torch.float64)
     endless = (
         f"random games must end within {max_moves} moves; end them at a length of your choice, "
         "and mark those as truncated in the Transition"
@@ -233,10 +236,11 @@ def check_world(
     It checks the members' shapes and dtypes, the rewards, the restarting of games and indexing,
     and that a step depends on that game alone and leaves the old world as it was.
 
-    It refuses what the world has and does not declare: chance, something that `obs` leaves out,
-    scores, and returns that do not cancel. Declared chance must follow from the seeds that `deal`
-    is given, a simultaneous choice must stay hidden, and the game must not be cooperative. What no
-    random game meets is not found, nor is a hidden card where positions seldom recur.
+    It refuses what the world has and does not declare: more seats, chance, something that `obs`
+    leaves out, scores in a game for two, and scores that do not cancel. Declared chance must follow
+    from the seeds that `deal` is given, a simultaneous choice must stay hidden, and the game must
+    not be cooperative. What no random game meets is not found, nor is a hidden card where positions
+    seldom recur.
 
     A world may also have `rules`, a name for the game and its version. Change it for an edit that
     random games may not show.

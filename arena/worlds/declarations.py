@@ -54,17 +54,20 @@ def draw_seeds(count: int, rng: torch.Generator) -> torch.Tensor:
 
 def check_returns(returns: torch.Tensor, traits: Traits) -> None:
     """Requires that some games' (games, seats) summed rewards are of the kind that is declared."""
-    first, second = returns.T
-    slack = _ROUNDING * (1 + first.abs())
+    least, most = returns.aminmax(dim=1)
+    slack = _ROUNDING * (1 + returns.abs().amax(1))
     require(
-        ((first - second).abs() > slack).any() or ((first - first[0]).abs() <= slack).all(),
-        "both seats always get the same return, so it is cooperative, and neither can be rated "
-        "against the other; pay each seat for its own result",
+        (most - least > slack).any() or ((most - most[0]).abs() <= slack).all(),
+        "the seats always get the same return, so it is cooperative, and none can be rated "
+        "against another; pay each seat for its own result",
     )
-    for pair in returns[((first + second).abs() > slack) & traits.is_zero_sum][:1].tolist():
+    if traits.has_tables and not traits.has_scores:  # only their order counts
+        return
+    for *some, last in returns[(returns.sum(1).abs() > slack) & traits.is_zero_sum][:1].tolist():
+        listed = ", ".join(f"{amount:g}" for amount in some)
         require(
             False,
-            f"the seats' returns must add up to 0, and {pair[0]:g} and {pair[1]:g} do not cancel; "
+            f"the seats' returns must add up to 0, and {listed} and {last:g} do not cancel; "
             "to rate the difference, declare is_zero_sum=False",
         )
     is_plain = (returns == 0) | (returns.abs() == 1)
@@ -94,15 +97,23 @@ def _copy_generators() -> list[Any]:
     return [random.getstate(), np.asarray(key).tolist(), rest, torch.get_rng_state().tolist()]
 
 
-def _check_blindness(world: World, after: View, rows: torch.Tensor, rng: torch.Generator) -> None:
-    """Requires that other moves in these games would have shown the next mover the same."""
-    other = view_step(*world.step(draw_actions(world, rng)))
-    rows = rows & ~after[3] & ~other[3]
-    require(
-        torch.equal(_join_rows(after[:3])[rows], _join_rows(other[:3])[rows]),
-        "the second seat can tell what the first has chosen in a simultaneous move; keep that out "
-        "of obs and valid, or if only some moves are simultaneous, declare just hides_information",
-    )
+def _check_blindness(
+    world: World, stepped: World, rows: torch.Tensor, rng: torch.Generator
+) -> None:
+    """Requires that other moves than led to `stepped` would have shown the later seats the same."""
+    other, theirs = world.step(draw_actions(world, rng))
+    while (rows := rows & ~theirs.terminal).any():
+        require(
+            torch.equal(*(_join_rows(copy_view(each))[rows] for each in (stepped, other))),
+            "a second seat can tell what the first has chosen in a simultaneous move; keep that "
+            "out of obs and valid, or if only some moves are simultaneous, declare just "
+            "hides_information",
+        )
+        if not (rows := rows & (stepped.seats < get_traits(world).n_seats - 1)).any():
+            return
+        seats, actions = stepped.seats[rows], draw_actions(stepped[rows], rng)
+        (stepped, ours), (other, theirs) = (each[rows].step(actions) for each in (stepped, other))
+        rows = (stepped.seats > seats) & ~ours.terminal
 
 
 def survey_games(world: World, longest: int, rng: torch.Generator) -> None:
@@ -125,7 +136,8 @@ def survey_games(world: World, longest: int, rng: torch.Generator) -> None:
             redealt = None
         is_reply = ~is_reply & (after[0] != before[0])
         if traits.is_simultaneous:
-            _check_blindness(world, after, is_reply & (before[0] == 0), rng)
+            is_joint = (is_reply | traits.has_tables) & (after[0] > before[0]) & going
+            _check_blindness(world, stepped, is_joint, rng)
         causes = hash_rows((*before, actions))
         cut = (going & False if transition.truncated is None else transition.truncated).tolist()
         taken = zip(pasts, causes, hash_rows(effects), strict=True)

@@ -115,12 +115,13 @@ class GameBehaviour:
 
     def __init__(self, worldfunc: WorldFunc) -> None:
         steps, traits, moves = hashlib.sha256(), get_traits(worldfunc(1)), 0
+        has_amounts = traits.has_scores or traits.has_tables
         seen, paid = torch.zeros((2, _GAMES), dtype=torch.float64)
         for batch in range(_BATCHES if traits.is_listed else 1):
             for ply, games, world, transition in _play_at_random(worldfunc, batch):
                 exact = [world.seats, world.valid, transition.terminal, transition.rewards]
-                if traits.has_scores:  # which rounding may move
-                    paid[games] += exact.pop().cpu().double() @ _draw_weights(ply, 2)
+                if has_amounts:  # which rounding may move
+                    paid[games] += exact.pop().cpu().double() @ _draw_weights(ply, traits.n_seats)
                 for tensor in exact:
                     steps.update(tensor.cpu().to(torch.int8).contiguous().numpy().tobytes())
                 obs = world.obs.cpu().flatten(1).double()
@@ -129,7 +130,7 @@ class GameBehaviour:
             if moves >= _ENOUGH_MOVES:
                 break
         self.sample = {"steps": steps.hexdigest()[:16], "observations": round_numbers(seen, 6)}
-        if traits.has_scores:
+        if has_amounts:
             self.sample["rewards"] = round_numbers(paid, 6)
 
     def matches(self, recorded: Sample) -> bool:

@@ -94,7 +94,7 @@ class StateAdapter:
 
         obs = np.empty((len(states), math.prod(self.obs_shape)), np.float32)
         observation = make_observation(self.game, INFO_STATE_OBS_TYPE if self._recalls else None)
-        players = (seats ^ self._first).tolist()
+        players = ((seats + self._first) % self.traits.n_seats).tolist()
         written, observe = observation.tensor, observation.set_from
         for row, state, player in zip(obs[:, : written.size], states, players, strict=True):
             observe(state, player)  # far quicker than the list that `observation_tensor` makes

@@ -1,4 +1,4 @@
-"""Plays OpenSpiel's games that have chance, secrets, simultaneous moves or scores.
+"""Plays OpenSpiel's games that have chance, secrets, simultaneous moves, scores or many seats.
 
 Nothing searches these, so a position is seldom stepped twice, and copying OpenSpiel's state would
 cost more than the move. A step therefore changes the state in place, and an old position that is
@@ -22,10 +22,9 @@ from ..batch import make_objects
 from .adapter import StateAdapter
 from .loading import SEED_PARAM, get_bounds, import_pyspiel, is_sampled
 
-_CHANCE, _BOTH, _OVER = -1, -2, -4  # OpenSpiel's numbers for whose turn it is
+_CHANCE, _ALL, _OVER = -1, -2, -4  # OpenSpiel's numbers for whose turn it is
 _BITS = 2**64 - 1
 _TRIAL_GAMES, _TRIAL_MOVES = 32, 256
-_NOTHING = (0.0, 0.0)
 
 
 def _mix(x: int) -> int:
@@ -48,8 +47,8 @@ class _Position:
     player: int = 0  # OpenSpiel's number for the mover, or _OVER
     is_joint: bool = False  # whether the move is a part of a simultaneous one
     first: int = 0  # OpenSpiel's number for seat 0
-    before: Sequence[float] = _NOTHING  # the players' returns before the last move
-    returns: Sequence[float] = _NOTHING
+    before: Sequence[float] = ()  # the players' returns before the last move
+    returns: Sequence[float] = ()
     legal: list[int] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -63,20 +62,26 @@ class DealingAdapter(StateAdapter):
     def __init__(self, game: Any, traits: Traits, loader: tuple[Any, ...]) -> None:
         super().__init__(game, traits, loader)
         self._is_sampled, (least, most) = is_sampled(game), get_bounds(game)
-        self._win = most - least  # the winner's lead, in a game that has no scores
+        self._win = most - least  # the winner's lead, in a game for two that has no scores
+        self._nothing = (0.0,) * traits.n_seats
         starts = self.start_games(np.arange(_TRIAL_GAMES))
         self._first = min(position.first for position in starts)
         if not traits.has_scores and self._finds_scores(starts):
             self.traits = replace(traits, has_scores=True)
 
     def _finds_scores(self, starts: Iterable[_Position]) -> bool:
-        """Tells whether a few random games end in anything but a win, a loss or a draw."""
-        rng, moves = random.Random(0), 0
+        """Tells whether a few random games pay anything that their finishing order does not fix."""
+        rng, moves, prizes = random.Random(0), 0, dict[tuple[int, ...], list[float]]()
         for position in starts:
             while position.player != _OVER and (moves := moves + 1) <= _TRIAL_MOVES:
                 legal = self._load_legal(position)
                 position = self._play_move(position, legal[int(rng.random() * len(legal))])
-            if abs(position.returns[0] - position.returns[1]) not in (0, self._win):
+            if position.player != _OVER:
+                break
+            paid = sorted(position.returns)
+            if len(paid) > 2 and prizes.setdefault(tuple(map(paid.index, paid)), paid) != paid:
+                return True
+            if len(paid) == 2 and paid[1] - paid[0] not in (0, self._win):
                 return True
         return False
 
@@ -97,12 +102,11 @@ class DealingAdapter(StateAdapter):
                 )
             elif names is not None and not self._is_sampled:
                 names.append(name_chance(state.action_to_string(player, action)))
-            if player != _BOTH:
+            if player != _ALL:
                 state.apply_action(action)
-            elif waiting:
-                state.apply_actions([waiting.pop(), action])
-            else:
-                waiting.append(action)
+            elif len(waiting := [*waiting, action]) == self.traits.n_seats:
+                state.apply_actions(waiting)
+                waiting = []
             if names is not None and player == _CHANCE and self._is_sampled:
                 names.append(name_chance(state))  # the action does not say what was drawn
         return state
@@ -129,15 +133,15 @@ class DealingAdapter(StateAdapter):
                     break
             position.line.append(action)
             state.apply_action(action)
-        position.length, position.is_joint = len(position.line), player == _BOTH
-        position.player = 0 if player == _BOTH else player
+        position.length, position.is_joint = len(position.line), player == _ALL
+        position.player = 0 if player == _ALL else player
         return position
 
     def _start_game(self, seed: int) -> _Position:
         position = self._draw_chance(_Position(self._make_start(seed), [], 0, seed, _mix(seed)))
         if position.player == _OVER:
             raise RulesError(f"{self.kind} can end before anyone moves; pick other settings.")
-        position.first = position.player
+        position.first, position.returns = position.player, self._nothing
         return position
 
     def _play_move(self, old: _Position, action: int) -> _Position:
@@ -150,7 +154,7 @@ class DealingAdapter(StateAdapter):
             old.seed,
             old.key,
             old.moves + 1,
-            1,
+            old.player + 1,
             True,
             old.first,
             returns,
@@ -158,9 +162,9 @@ class DealingAdapter(StateAdapter):
         )
         if not old.is_joint:
             state.apply_action(action)
-        elif old.player == 1:
-            state.apply_actions(line[-2:])
-        else:  # OpenSpiel is not told yet, so player 1 cannot see it
+        elif new.player == self.traits.n_seats:
+            state.apply_actions(line[-new.player :])
+        else:  # OpenSpiel is not told yet, so the later players cannot see it
             return new
         if self._draw_chance(new).player == _OVER or self.traits.has_scores:
             new.returns = state.returns()
@@ -178,37 +182,39 @@ class DealingAdapter(StateAdapter):
             if not state.is_chance_node():
                 break
             state.apply_action(action)
-        position.first = max(state.current_player(), 0)
+        position.first, position.returns = max(state.current_player(), 0), self._nothing
         return position
 
     def get_seeds(self, states: np.ndarray) -> np.ndarray:
         return np.array([position.seed for position in states], np.int64)
 
     def find_seats(self, states: np.ndarray) -> np.ndarray:
-        return np.array([position.player ^ position.first for position in states], np.int64)
+        n = self.traits.n_seats
+        seats = [-1 if p.player == _OVER else (p.player - p.first) % n for p in states]
+        return np.array(seats, np.int64)
 
     def find_legal(self, states: np.ndarray) -> np.ndarray:
         return self._mask_actions(map(self._load_legal, states))
 
     def observe(self, states: np.ndarray, seats: np.ndarray) -> np.ndarray:
         # Where chance picks who starts, a network needs to know its side and not its seat.
-        sides = np.array([position.player for position in states], np.int64) ^ self._first
+        players = np.array([position.player for position in states], np.int64)
+        sides = (players - self._first) % self.traits.n_seats
         return super().observe(make_objects(map(self._load_state, states), len(states)), sides)
 
     def play_moves(self, states: np.ndarray, actions: list[int]) -> np.ndarray:
         return make_objects(map(self._play_move, states, actions), len(states))
 
     def find_rewards(self, states: np.ndarray, over: np.ndarray) -> np.ndarray:
-        rewards = np.zeros((len(states), 2), np.float32)
+        rewards = np.zeros((len(states), n := self.traits.n_seats), np.float32)
         if not len(paid := np.flatnonzero(over | self.traits.has_scores)):
             return rewards
         table = np.array([(*p.returns, *p.before, p.first) for p in states[paid]])
-        gains = table[:, :2] - table[:, 2:4]
-        gains = np.where(table[:, 4:], gains[:, ::-1], gains)
-        leads = gains - gains[:, ::-1]
-        if self.traits.has_scores:
-            rewards[paid] = leads / 2 if self.traits.is_zero_sum else gains
-        elif np.isin(leads, (-self._win, 0, self._win)).all():
+        players = (table[:, -1:].astype(int) + np.arange(n)) % n  # by seat
+        gains = np.take_along_axis(table[:, :n] - table[:, n:-1], players, 1)
+        if self.traits.has_scores or n > 2:
+            rewards[paid] = gains - gains.mean(1, keepdims=True) * self.traits.is_zero_sum
+        elif np.isin(leads := gains - gains[:, ::-1], (-self._win, 0, self._win)).all():
             rewards[paid] = np.sign(leads)
         else:
             raise RulesError(

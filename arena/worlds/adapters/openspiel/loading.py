@@ -43,20 +43,21 @@ def _read_traits(game: Any) -> Traits:
         game, traits
     ):  # of a margin, only the sign is kept, so that it can be searched
         return traits
-    return replace(traits, has_scores=get_bounds(game) not in ((-1, 1), (0, 1)))
+    wins = (-1, 1), (0, 1), (-1, traits.n_seats - 1)  # the last takes 1 from each loser
+    return replace(traits, has_scores=get_bounds(game) not in wins)
 
 
 def get_bounds(game: Any) -> tuple[float, float]:
     """Returns the least and the greatest return."""
     if game.get_type().short_name == "maedn":  # OpenSpiel gives those of four players
-        return -1, 1
+        return -1, game.num_players() - 1
     return game.min_utility(), game.max_utility()
 
 
 def is_pure_skill(game: Any, traits: Traits) -> bool:
-    """Tells whether a game is zero-sum, with no chance and nothing hidden."""
+    """Tells whether a game is for two and zero-sum, with no chance and nothing hidden."""
     is_zero_sum = game.get_type().utility == import_pyspiel().GameType.Utility.ZERO_SUM
-    return is_zero_sum and not traits.has_secrets
+    return is_zero_sum and not (traits.has_secrets or traits.has_tables)
 
 
 def is_sampled(game: Any) -> bool:
@@ -106,10 +107,12 @@ def load_game(text: str, boardsize: int | None, max_moves: int | None) -> tuple[
     sizes = game.get_parameters()
     if name == "hex" and sizes["swap"] and sizes["num_cols"] > sizes["num_rows"]:
         raise ArenaError("OpenSpiel's swap puts a stone off a board this wide; use a square one.")
+    if name == "quoridor" and traits.has_tables:
+        raise ArenaError("OpenSpiel's quoridor pays the wrong one of many players; use players=2.")
     if fault := why_unplayable(traits):
         raise ArenaError(f"{name} {fault}.")
     if game.get_type().dynamics == pyspiel.GameType.Dynamics.MEAN_FIELD:
-        raise ArenaError(f"{name} is a game of whole populations; eelo plays games of two.")
+        raise ArenaError(f"{name} is a game of whole populations; pick one that has players.")
     if is_sampled(game) and SEED_PARAM not in takes:
         raise ArenaError(
             f"{name} draws its own chance and takes no {SEED_PARAM}, so its games cannot follow "
@@ -126,7 +129,7 @@ def _choose_limit(game: Any, max_moves: int | None) -> int:
     """Returns the limit on moves. It is in the ledger's name for the game."""
     kind, params, longest = game.get_type(), game.get_parameters(), game.max_game_length()
     if kind.dynamics == import_pyspiel().GameType.Dynamics.SIMULTANEOUS:
-        longest *= 2  # a turn for each seat
+        longest *= game.num_players()  # a turn for each seat
     if kind.short_name == "hex":  # OpenSpiel's own figure is too low for these two
         longest += int(params.get("swap", False))
     elif kind.short_name == "dots_and_boxes":

@@ -62,6 +62,8 @@ class GameTree:
         rules, traits = sample._rules, sample._traits
         self._game, (least, most) = rules.game, get_bounds(rules.game)
         self.span = most - least
+        if traits.has_tables:
+            raise UnsolvableError("has more than two seats")
         if not traits.is_zero_sum:
             raise UnsolvableError("is not zero-sum")
         if is_sampled(self._game):

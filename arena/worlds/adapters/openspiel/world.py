@@ -32,8 +32,9 @@ class OpenSpiel(NamingWorld):
     """A batch of one of OpenSpiel's games. Start from `OpenSpiel.initial`, not this constructor.
 
     It needs `pip install open_spiel`. Seat 0 moves first, whatever OpenSpiel numbers that
-    player. The games step on the CPU, one at a time. Actions are OpenSpiel's. Chess moves are named
-    in SAN, and are also read as `e2e4`. Go's are named as GTP does.
+    player, and the other seats follow in OpenSpiel's order. The games step on the CPU, one at a
+    time. Actions are OpenSpiel's. Chess moves are named in SAN, and are also read as `e2e4`. Go's
+    are named as GTP does.
 
     In a game that hides something, `obs` is OpenSpiel's information-state tensor, if it has one and
     is no matrix game. Otherwise it is the observation tensor, with one more plane or entry that
@@ -43,7 +44,8 @@ class OpenSpiel(NamingWorld):
 
     Chance follows from each game's seed, and takes no turn. A simultaneous move is a hidden turn
     for each seat. A game with chance or secrets `has_scores` if its returns are more than a win, a
-    loss or a draw, and so does any that is not zero-sum. A constant sum is shifted to zero.
+    loss or a draw, and so does any that is not zero-sum. A constant sum is shifted to zero. With
+    more than two seats, a zero-sum game whose finishing order fixes its returns has no scores.
 
     Args:
         rules: The loaded game and its settings, which `initial` makes.
@@ -71,7 +73,7 @@ class OpenSpiel(NamingWorld):
                 `"go(board_size=9,komi=5.5)"`.
             device: `cpu`, `cuda`, `cuda:N`, or `auto` for the GPU if there is one.
             boardsize: The game's `board_size` setting, from 2 to 26. None leaves it as it is.
-            max_moves: The length at which a game is cut off, counting both players' moves. None is
+            max_moves: The length at which a game is cut off, counting all players' moves. None is
                 the game's own greatest length, but 400 in chess, antichess, checkers and mancala.
                 In Go the board is scored there instead.
 
@@ -80,7 +82,7 @@ class OpenSpiel(NamingWorld):
 
         Raises:
             ArenaError: If OpenSpiel is not installed, or lacks the game or a setting, or if the
-                game is not for two, is cooperative, has no tensor for a network, or has chance
+                game is for one, is cooperative, has no tensor for a network, or has chance
                 that cannot be seeded.
         """
         rules = _load_adapter(str(game), boardsize, max_moves)

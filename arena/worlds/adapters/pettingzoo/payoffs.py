@@ -7,17 +7,12 @@ import numpy as np
 from ...._environments import Source
 from ...traits import Traits
 
-_ROUNDING = 1e-4  # of a return, by which the two may fail to cancel
-
-
-def measure_leads(returns: np.ndarray) -> np.ndarray:
-    """Returns seat 0's summed reward less seat 1's, without the errors of rounding."""
-    return (returns[:, 0] - returns[:, 1]).round(6)
+_ROUNDING = 1e-4  # of a return, by which they may fail to cancel
 
 
 def find_margins(returns: np.ndarray) -> set[float]:
-    """Returns the amounts by which these games were won."""
-    return set(np.abs(measure_leads(returns)).tolist()) - {0}
+    """Returns the amounts by which these games' winners led their last seats."""
+    return set(np.ptp(returns, axis=1).round(6).tolist()) - {0}
 
 
 class Payoffs:
@@ -33,12 +28,12 @@ class Payoffs:
         shared = set() if margins else self._shared | set(returns[:, 0].round(6).tolist())
         if len(shared) > 1:
             refuse(
-                "is cooperative, since both agents get the same reward, so neither can be rated "
-                "against the other"
+                "is cooperative, since all agents get the same reward, so none can be rated "
+                "against another"
             )
-        uneven = returns[np.abs(returns.sum(1)) > _ROUNDING * (1 + np.abs(returns[:, 0]))]
+        uneven = returns[np.abs(returns.sum(1)) > _ROUNDING * (1 + np.abs(returns).max(1))]
         fix = '"is_zero_sum": False' if len(uneven) else '"has_scores": True'
-        if len(margins) > 1 and not self._traits.has_scores:
+        if len(margins) > 1 and not (self._traits.has_scores or self._traits.has_tables):
             refuse(
                 f"has scores, with wins by {margins[0]:g} and by {margins[-1]:g}; put {fix} in its "
                 "metadata, or reward only a win, a loss or a draw"

@@ -162,7 +162,8 @@ class EnvironmentPool:
         if len(own):
             parts.append((own, self._stepper.step(*list_work(own, replays[0]))))
         parts += [(rows, worker.receive()) for worker, rows, _ in busy]
-        views = Views.allocate(len(tickets), start.valid.shape[1], start.obs.shape[1:])
+        sizes = start.returns.shape[1], start.valid.shape[1], start.obs.shape[1:]
+        views = Views.allocate(len(tickets), *sizes)
         for rows, part in parts:
             for whole, some in zip(views, part, strict=True):
                 whole[rows] = some

@@ -29,6 +29,7 @@ _SEED_STRIDE = 33_554_393  # spreads the games' seeds over all that an environme
 _COMPARED_MOVES = 16  # of a simultaneous game, each of which is tried with another choice
 
 Trace = list[tuple[Any, ...]]
+_RETURNS = slice(3, None)  # of a position in a trace
 
 
 class Findings(NamedTuple):
@@ -49,7 +50,7 @@ def borrow_environment(source: Source) -> Iterator[Any]:
 def _read_traits(source: Source, env: Environment) -> Traits:
     names = {*DECLARED, "is_cooperative"} & set(env.declared)
     declared: Any = {name: bool(env.declared[name]) for name in names}
-    traits = Traits(**declared | {"omits_history": True, "is_copyable": False})
+    traits = Traits(**declared | {"omits_history": True, "is_copyable": False}, n_seats=env.n_seats)
     if fault := why_unplayable(traits):
         source.refuse(fault)
     return traits
@@ -68,7 +69,7 @@ def _play_twice(source: Source, has_chance: bool) -> list[Trace]:
         traces.append(_trace_game(source, seed, number))
         if traces[-1] != _trace_game(source, seed if has_chance else SEED + 1 + number, number):
             source.refuse_chance(has_chance)
-        is_plain = {paid for trace in traces for paid in trace[-1][-2:]} <= {1, 0, -1}
+        is_plain = {paid for trace in traces for paid in trace[-1][_RETURNS]} <= {1, 0, -1}
         if sum(map(len, traces)) >= _MOVES and (is_plain or len(traces) >= _FEWEST_SCORED):
             break
     return traces
@@ -90,7 +91,7 @@ def _refuse_one_deal(source: Source, traces: list[Trace]) -> None:
 
 
 def _refuse_open_choices(source: Source, env: Environment) -> None:
-    """Raises if what seat 1 is shown depends on the choice that seat 0 has just made."""
+    """Raises if what a seat is shown depends on a choice that an earlier one has just made."""
 
     def show(line: list[int]) -> Views:
         env.reset(SEED)
@@ -103,13 +104,18 @@ def _refuse_open_choices(source: Source, env: Environment) -> None:
     while len(line) < _COMPARED_MOVES and (seat := (view := show(line)).seats[0]) >= 0:
         legal = np.flatnonzero(view.valid).tolist()
         action, other = (legal[(len(line) // 2 + i) % len(legal)] for i in (0, 1))
-        a, b = show([*line, action]), show([*line, other])
-        is_shown = (a.obs != b.obs).any() or (a.valid != b.valid).any()
-        if seat == 0 and a.seats[0] == b.seats[0] == 1 and is_shown:
-            source.refuse(
-                "is declared simultaneous, but its second agent sees the first's choice; hide that "
-                'until both have chosen, or declare only "hides_information"'
-            )
+        replies: list[int] = []
+        while seat < env.n_seats - 1:
+            a, b = show([*line, action, *replies]), show([*line, other, *replies])
+            if not seat < a.seats[0] == b.seats[0]:
+                break
+            if (a.obs != b.obs).any() or (a.valid != b.valid).any():
+                source.refuse(
+                    "is declared simultaneous, but a second agent sees the first's choice; hide "
+                    'that until all have chosen, or declare only "hides_information"'
+                )
+            seat = a.seats[0]
+            replies.append(int(a.valid.argmax()))
         line.append(action)
 
 
@@ -157,7 +163,7 @@ def try_environment(source: Source) -> Findings:
         seconds = (time.perf_counter() - began) / (2 * len(traces))
         if traits.has_chance:
             _refuse_one_deal(source, traces)
-        returns = np.array([trace[-1][-2:] for trace in traces])
+        returns = np.array([trace[-1][_RETURNS] for trace in traces])
         if env.declared.get("may_have_scores") and len(find_margins(returns)) > 1:
             traits = replace(traits, has_scores=True)
         (payoffs := Payoffs(source, traits)).check_returns(returns)
@@ -165,7 +171,7 @@ def try_environment(source: Source) -> Findings:
         _refuse_kept_state(source, env, sample)
         if isinstance(env, AecEnvironment) and traits.is_simultaneous:
             _refuse_open_choices(source, env)
-        if isinstance(env, AecEnvironment) and traits.has_scores:
+        if isinstance(env, AecEnvironment) and (traits.has_scores or traits.has_tables):
             _refuse_unclear_rewards(source, env)
         names = env.name_actions() if hasattr(env, "name_actions") else None
     return Findings(traits, start, sample, seconds, payoffs, names)

@@ -27,7 +27,6 @@ from ...traits import HasTraits, Traits
 from ..batch import find_rows, make_objects
 from . import names
 from .functions import identify_function
-from .payoffs import measure_leads
 from .pool import EnvironmentPool
 from .trial import LIMIT, borrow_environment, try_environment
 
@@ -147,17 +146,18 @@ def find_factory(text: str) -> Callable[..., World]:
 class PettingZoo(HasTraits, World):
     """A batch of games in a PettingZoo environment. Start from `PettingZoo.initial`.
 
-    The environment, AEC or parallel, has two agents with one `Discrete` space of actions. Seat 0 is
-    whoever moves first, and the higher summed reward wins. A parallel step is a turn for each seat,
-    and the second does not see the first's move.
+    The environment, AEC or parallel, has two or more agents with one `Discrete` space of actions.
+    Seat 0 is whoever moves first, and the others follow it round `possible_agents`. They finish in
+    the order of their summed rewards, and one that is out early keeps what it has. A parallel step
+    is a turn for each seat that is still in, and none sees an earlier one's move.
 
     Its `metadata` may hold what a `World` declares: `has_chance`, `hides_information`,
     `is_simultaneous`, `has_scores` and `is_zero_sum`. PettingZoo's classic games need not. A game
     of chance starts with `reset(seed=seed % (2**31 - 1))`, and must draw only from that seed.
 
     Random games test all of that at first. In play, every game's returns are tested, and about
-    4√n of n games are played twice to find undeclared chance. Without `has_scores`, every win must
-    be by the same margin. PettingZoo's poker games also have `NamedMoves`.
+    4√n of n games are played twice to find undeclared chance. With two seats and no `has_scores`,
+    every win must be by the same margin. PettingZoo's poker games also have `NamedMoves`.
 
     `obs` is the mover's observation, or the `observation` of a dict that has an `action_mask`. A
     `Box` keeps its shape, and any other space is flattened as `gymnasium.spaces.flatten` does. The
@@ -191,9 +191,9 @@ class PettingZoo(HasTraits, World):
             game: A function or a class that takes no arguments and makes an environment, or the
                 name of one of PettingZoo's own: `"chess_v6"` or `"classic/chess-v6"`.
             device: `cpu`, `cuda`, `cuda:N`, or `auto` for the GPU if there is one.
-            max_moves: The length at which a game is cut off, counting both players' moves. It is
-                drawn, or keeps its score. None is 2,000, and then cutting off more than 5% of the
-                games is an error.
+            max_moves: The length at which a game is cut off, counting all players' moves. It is
+                drawn, or keeps its returns if it has scores or more than two seats. None is 2,000,
+                and then cutting off more than 5% of the games is an error.
 
         Returns:
             A world of `n_envs` games, each at its start. For the names `connect_four_v3` and
@@ -203,7 +203,7 @@ class PettingZoo(HasTraits, World):
         Raises:
             ArenaError: If PettingZoo is not installed or lacks the game, if the environment fails,
                 if it has chance or scores that it does not declare, ignores its seed, has other
-                spaces or other than two agents, or is cooperative.
+                spaces or a single agent, or is cooperative.
 
         Example:
             ```python
@@ -292,13 +292,16 @@ class PettingZoo(HasTraits, World):
         world._deal_rows()  # in one batch, and not for each part that is looked at
         return world
 
-    def _find_rewards(self, returns: np.ndarray, ended: np.ndarray) -> np.ndarray:
+    def _find_rewards(self, returns: np.ndarray, ended: np.ndarray, cut: np.ndarray) -> np.ndarray:
         """Returns the rewards of a step that took the games to these `returns`."""
         findings = self._game.findings
         findings.payoffs.check_returns(returns[ended])
         if findings.traits.has_scores:
             return (returns - self._rows.returns).astype(np.float32)
-        first = np.sign(measure_leads(returns), dtype=np.float32) * ended + 0  # no -0.0
+        if findings.traits.has_tables:  # paid at once, so that rounding breaks no tie
+            return (returns.round(6) * (ended | cut)[:, None] + 0).astype(np.float32)
+        leads = (returns[:, 0] - returns[:, 1]).round(6)
+        first = np.sign(leads, dtype=np.float32) * ended + 0  # no -0.0
         return np.stack([first, 0 - first], 1)
 
     def step(self, actions: torch.Tensor) -> tuple[Self, Transition]:
@@ -310,7 +313,7 @@ class PettingZoo(HasTraits, World):
         pool = self._game.load_pool()
         lines, views, terminal = pool.step(old.lines.tolist(), chosen, self._limit)
         ended = views.seats < 0
-        cut, rewards = terminal & ~ended, self._find_rewards(views.returns, ended)
+        rewards = self._find_rewards(views.returns, ended, cut := terminal & ~ended)
         rows = _Rows(old.is_dealt.copy(), make_objects(lines, len(lines)), *views)
         seeds = ((line[0] * _NEXT_SEED + 1) % 2**63 for line in rows.lines[terminal])
         for array, start in zip(rows, self._game.start_rows(seeds), strict=True):
@@ -358,7 +361,7 @@ class _Poker(PettingZoo, NamedMoves):
         for action in line[1:]:
             env.play(action)
             told.append(self._names[action])
-            if turned := env.list_cards()[2][len(board) :]:
+            if turned := env.list_cards()[-1][len(board) :]:
                 told.append(name_chance(" ".join(turned)))
                 board += turned
         return told
