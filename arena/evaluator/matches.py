@@ -42,10 +42,10 @@ class Matches:
         return Matches(*(array[index] for array in vars(self).values()))
 
 
-def _make_portable(name: Hashable) -> object:
+def make_portable(name: Hashable) -> object:
     """Returns a name in a form whose repr is the same in every process, or None."""
     if isinstance(name, tuple):
-        parts = tuple(map(_make_portable, name))
+        parts = tuple(map(make_portable, name))
         return None if None in parts else parts
     if isinstance(name, numbers.Real):
         return int(name) if isinstance(name, numbers.Integral) else float(name)
@@ -54,7 +54,7 @@ def _make_portable(name: Hashable) -> object:
 
 def _hash_names(names: Sequence[Hashable], seed: int) -> np.ndarray:
     """Returns three random int64s for each agent, which depend on its name and not on others'."""
-    portable = (_make_portable(name) for name in names)
+    portable = (make_portable(name) for name in names)
     texts = (repr((seed, [i] if name is None else name)) for i, name in enumerate(portable))
     digests = b"".join(hashlib.blake2b(text.encode(), digest_size=24).digest() for text in texts)
     return np.frombuffer(digests, "<i8").reshape(-1, 3)

@@ -34,7 +34,7 @@ _CPU_SLOTS = 4096
 _WHOLE_GAME_SLOTS = 32768  # a step of whole games then takes about a tenth of a second
 _SLOTS_PER_AGENT = 32  # so that each of very many networks still gets a batch
 _GPU_SLOTS = 2**18  # more than fills any GPU, and a step still takes a fraction of a second
-_FEW_CUT_OFFS = 4  # so many may be bad luck in a small pool, which is only a part of the games
+FEW_CUT_OFFS = 4  # so many may be bad luck in a small pool, which is only a part of the games
 
 # One step's results by pair, with agents by number, and what it added to the counts.
 Report = tuple[dict[int, Result], dict[str, int]]
@@ -344,7 +344,7 @@ class Pool:
         self._tally.list_returns(pairs, numbers, returns)
         self._count(games=len(ended), finished_moves=int(moves.sum()))
         cut_off = int(self._tally.totals[:, 4].sum()) if truncated is not None and cut.any() else 0
-        if cut_off > _FEW_CUT_OFFS:
+        if cut_off > FEW_CUT_OFFS:
             try:
                 limits.refuse_cut_offs(self._sample, cut_off, self._size)
             except ArenaError:

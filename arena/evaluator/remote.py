@@ -6,7 +6,7 @@ import concurrent.futures as futures
 import time
 import warnings
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -38,7 +38,14 @@ def _sort_in_z_order(task: Matches) -> Matches:
     return task.take(np.argsort(code, kind="stable"))
 
 
-class _Workers:
+def measure_task_room(held: Iterable[bytes], width: int) -> int:
+    """Returns how many bytes of agents a task may carry, if these are already pickled."""
+    room = measure_room(torch.device("cpu"), sum(map(len, held)))
+    # Two tasks wait here for each worker, and one is copied as it is pickled.
+    return min(_TASK_BYTES, room // (2 * width + 2))
+
+
+class Workers:
     """A `concurrent.futures` executor, or a Dask client."""
 
     def __init__(self, executor: Any) -> None:
@@ -63,11 +70,11 @@ class _Workers:
                 warnings.warn("The cluster has no workers; waiting for one.", stacklevel=2)
         return max(self._count, 1)
 
-    def submit(self, request: worker.Request) -> futures.Future[bytes]:
+    def submit(self, request: Any, play: Any = worker.play) -> futures.Future[bytes]:
         packed = cloudpickle.dumps(request)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")  # weights have to travel
-            return self._executor.submit(worker.play, worker.get_versions(), packed)
+            return self._executor.submit(play, worker.get_versions(), packed)
 
 
 class Coordinator(Driver):
@@ -77,7 +84,7 @@ class Coordinator(Driver):
         self, evaluation: Evaluation, tasks: list[Matches], counts: Counts, executor: Any
     ) -> None:
         super().__init__(evaluation, counts)
-        self._workers = _Workers(executor)
+        self._workers = Workers(executor)
         self._waiting = deque((_sort_in_z_order(task), 0) for task in tasks)
         self._unsent = sum(int(task.wanted.sum()) for task in tasks)
         self._pending: dict[futures.Future[bytes], tuple[Matches, int]] = {}
@@ -106,9 +113,7 @@ class Coordinator(Driver):
         If they weigh too much to send at once, its later pairs go back in the queue.
         """
         evaluation, size = self._evaluation, 0
-        room = measure_room(torch.device("cpu"), sum(map(len, self._packed.values())))
-        # Two tasks wait here for each worker, and one is copied as it is pickled.
-        most = min(_TASK_BYTES, room // (2 * width + 2))
+        most = measure_task_room(self._packed.values(), width)
         needed, firsts = np.unique(task.players, return_index=True)
         for place, i in sorted(zip(firsts.tolist(), needed.tolist(), strict=True)):
             if size > most and (pair := place // 2):
@@ -139,12 +144,11 @@ class Coordinator(Driver):
         try:
             reply: worker.Reply = cloudpickle.loads(future.result())
         except Exception as error:
-            # Dask blames a task that was on a few workers as they died, but nodes get pre-empted.
-            if type(error).__name__ == "KilledWorker" and failures + 1 < _ATTEMPTS:
+            if may_retry(error, failures):
                 self._waiting.append((task, failures + 1))
                 self._unsent += int(task.wanted.sum())
             else:
-                self._fatal = self._fatal or _explain_failure(error)
+                self._fatal = self._fatal or explain_failure(error)
             return
         names = self._evaluation.names
         self._counts.add(reply.counts)
@@ -164,7 +168,7 @@ class Coordinator(Driver):
                     while self._waiting and not self._fatal and len(self._pending) < 2 * width:
                         yield from self._send(*self._cut_task(width), width)
                 except (OSError, RuntimeError) as error:
-                    raise _explain_failure(error) from error
+                    raise explain_failure(error) from error
                 for future in futures.wait(self._pending, _POLL_SECONDS, "FIRST_COMPLETED").done:
                     yield from self._receive(future)
                 yield []
@@ -175,7 +179,13 @@ class Coordinator(Driver):
             raise self._fatal
 
 
-def _explain_failure(error: Exception) -> ArenaError:
+def may_retry(error: Exception, failures: int) -> bool:
+    """Tells whether to send a task again, which had failed so many times before this."""
+    # Dask blames a task that was on a few workers as they died, but nodes get pre-empted.
+    return type(error).__name__ == "KilledWorker" and failures + 1 < _ATTEMPTS
+
+
+def explain_failure(error: Exception) -> ArenaError:
     """Turns a failure of the executor or its workers into an error that says what to do."""
     if isinstance(error, ArenaError):
         return error

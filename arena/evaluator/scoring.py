@@ -10,6 +10,16 @@ from ..worlds.traits import Traits
 _ROUNDING = 1e-4
 
 
+def refuse_gaps(earned: torch.Tensor) -> None:
+    """Raises if the (games, seats) returns of a zero-sum game do not cancel."""
+    slack = _ROUNDING * (1 + earned[:, :-1].abs().sum(1))
+    for returns in earned[earned.sum(1).abs() > slack][:1].tolist():
+        raise ArenaError(
+            f"A game's returns were {returns}, which do not cancel; "
+            "to rate the difference, declare is_zero_sum = False."
+        )
+
+
 def measure_returns(earned: torch.Tensor, traits: Traits) -> torch.Tensor:
     """Returns the first seat's return in games whose rewards, by seat, add up to `earned`.
 
@@ -20,10 +30,6 @@ def measure_returns(earned: torch.Tensor, traits: Traits) -> torch.Tensor:
         return (lead := first - second).sign().where(lead.isfinite(), lead)
     if not traits.is_zero_sum:
         return first - second
+    refuse_gaps(earned)
     gaps = (first + second).abs()
-    for returns in earned[gaps > _ROUNDING * (1 + first.abs())][:1].tolist():
-        raise ArenaError(
-            f"A game's returns were {returns}, which do not cancel; "
-            "to rate the difference, declare is_zero_sum = False."
-        )
     return first.where(gaps.isfinite(), gaps)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import cloudpickle
+import torch
 
 from .._errors import AgentError, ArenaError, refuse_exits
 from ..agents import Agent, baselines
@@ -50,22 +51,31 @@ def get_versions() -> dict[str, int]:
     return {"protocol": _PROTOCOL, **played}
 
 
-@refuse_exits()
-def play(expected: dict[str, int], packed: bytes) -> bytes:
-    """Plays a pickled `Request`, and returns a pickled `Reply`. The versions must be `expected`."""
+def unpack_request(expected: dict[str, int], packed: bytes) -> Any:
+    """Unpickles a task, if this worker has the `expected` versions."""
     if expected != get_versions():
         raise ArenaError(
             f"A worker's eelo has the versions {get_versions()}, and this one {expected}; "
             "install the same release everywhere."
         )
     try:
-        request = cloudpickle.loads(packed)
+        return cloudpickle.loads(packed)
     except (ImportError, AttributeError) as error:
         raise ArenaError(f"A worker cannot load the game: {error}; install it there.") from None
 
+
+def unpack_agent(packed: bytes, device: torch.device) -> Agent:
+    agent = cloudpickle.loads(packed)
+    return agent.to(device) if hasattr(agent, "to") else agent
+
+
+@refuse_exits()
+def play(expected: dict[str, int], packed: bytes) -> bytes:
+    """Plays a pickled `Request`, and returns a pickled `Reply`. The versions must be `expected`."""
+    request = unpack_request(expected, packed)
+
     def load(i: int) -> Agent:
-        agent = cloudpickle.loads(request.agents[i])
-        return agent.to(device) if hasattr(agent, "to") else agent
+        return unpack_agent(request.agents[i], device)
 
     began, reply = time.perf_counter(), Reply(Counts(0, 0))
     try:
