@@ -34,7 +34,8 @@ _WORDS_IN_LINE = 8
 
 
 def has_compiled_rules(world: World) -> bool:
-    return type(world) in (CompiledWorld, Hex)  # a subclass may have other rules
+    """Tells whether kernels can search and play a world. A subclass may have other rules."""
+    return type(world) is Hex or (type(world) is CompiledWorld and world.n_seats == 2)
 
 
 def _describe_work(rules: Handle, shape: tree.Shape, games: int, inputs: int) -> tuple[Any, ...]:

@@ -102,7 +102,8 @@ class _Adapter:
         return self.has_name(state, action) and self.load_legal(state)[action]
 
     def find_rewards(self, states: np.ndarray, over: np.ndarray) -> np.ndarray:
-        return np.array([position.rewards for position in states], np.float32).reshape(-1, 2)
+        rewards = np.array([position.rewards for position in states], np.float32)
+        return rewards.reshape(-1, self.traits.n_seats)
 
     def copy_state(self, state: _Position) -> Any:
         return copy.deepcopy(state.state)
@@ -143,7 +144,7 @@ class PythonGame(GameDescription[PythonWorld]):
     Given `n_actions` and `obs_shape`, it takes the same functions and options as `CompiledGame`,
     and does not compile them. Without those two, the functions return their answers, as below.
 
-    The *state* is any object that `copy.deepcopy` can copy, and a *seat* is 0 or 1. The games step
+    The *state* is any object that `copy.deepcopy` can copy, and *seats* run from 0. The games step
     one at a time, so the reference ladder is slow on them: count from a lower rung or a snapshot.
     A `CompiledGame` is far quicker.
 
@@ -155,12 +156,14 @@ class PythonGame(GameDescription[PythonWorld]):
         play: `play(state, seat, action)` returns the next state. It gets a copy, which it may
             instead change in place, and then return None.
         result: `result(state, seat)` returns None if the game goes on, or else 1, 0 or -1 for
-            `seat`, which has just moved. With `has_scores` that may be any amount.
+            `seat`, which has just moved. With `has_scores` that may be any amount. With more than
+            two seats it is a sequence, of an amount for each seat.
         observe: `observe(state, seat)` returns the array that a network sees.
-        mover: `mover(state)` returns the seat that is to move. With None the turns alternate.
+        mover: `mover(state)` returns the seat that is to move. With None they go in turn.
             It is not for a game with `n_actions`, whose `play` returns that seat.
         n_actions: The number of actions, for rules that are written as for a `CompiledGame`.
         obs_shape: The shape of an observation, for such rules.
+        n_seats: As for `CompiledGame`.
         reward: As for `CompiledGame`, with the arguments of `result`.
         move_names: As for `CompiledGame`.
         chance_names: As for `CompiledGame`.
@@ -206,6 +209,7 @@ class PythonGame(GameDescription[PythonWorld]):
         mover: Callable[[Any], int] | None = None,
         n_actions: int | Callable[[int], int] | None = None,
         obs_shape: Sequence[int] | Callable[[int], Sequence[int]] | None = None,
+        n_seats: int = 2,
         reward: Callable[..., Any] | None = None,
         move_names: Sequence[str] | Callable[[int], Sequence[str]] | None = None,
         chance_names: Sequence[str] | Callable[[int], Sequence[str]] | None = None,
@@ -232,7 +236,7 @@ class PythonGame(GameDescription[PythonWorld]):
         sized |= {"chance_names": chance_names}
         flags = has_chance, hides_information, is_simultaneous, has_scores, is_zero_sum
         declared = dict(zip(DECLARED, (*flags, omits_history), strict=True))
-        super().__init__("", functions, sized, boardsize, max_moves, version, declared)
+        super().__init__("", functions, sized, boardsize, max_moves, version, n_seats, declared)
 
     def _make_world(self, board: _Adapter, n_envs: int, device: torch.device) -> PythonWorld:
         # With no names, the ledger holds kept games and openings as numbers, and not as text.

@@ -2,7 +2,8 @@
 
 It is called through its address, so each kernel is compiled once, and serves every game. A
 *position* is a row of int64: the seat to move, the number of moves so far, and then the bytes of
-the game's own state. In a game with chance or scores, `TAIL` more words follow those.
+the game's own state. In a game with chance or scores, `TAIL` more words follow those. With more
+than two seats they always do, after a word for what each seat got from the last move.
 """
 
 from __future__ import annotations
@@ -25,7 +26,7 @@ SEED, DRAWS, PAID = -4, -3, -2
 TAIL = 4
 DEAL, PLAY, LEGAL, OBSERVE = 8, 1, 2, 4  # what a call does, in this order
 # A call returns FAULT, or seat 0's reward from -1 to 1 if the move ends the game, or else GOING
-# plus the number of legal actions that it found. That reward is 0 in a game that has scores.
+# plus the number of legal actions that it found. That reward is 0 with scores or more seats.
 FAULT, GOING = -2, 2
 COUNT, ACTION, POSITION = range(3)  # places in the record of a fault
 
@@ -81,6 +82,11 @@ def call(rules: Handle, ops: int, action: int, before: Any, after: Any, mask: An
     return status
 
 
+def find_payments(n_seats: int) -> int:
+    """Returns where seat 0's last reward is, back from a position's end. The others' follow it."""
+    return PAID if n_seats == 2 else -TAIL - n_seats
+
+
 @inlined
 def read_reward(position: Any, words: int, seat: int) -> float:
     """Returns what a seat got from the move that led to a position, in a game that has scores."""
@@ -98,9 +104,9 @@ observe: Any = None
 STATE_SHAPE: Any = None
 STATE_DTYPE: Any = None
 OBS_SHAPE: Any = None
-WORDS = N_ACTIONS = MASK_SIZE = OBS_SIZE = MAX_MOVES = BOARDSIZE = 0
+WORDS = N_ACTIONS = MASK_SIZE = OBS_SIZE = MAX_MOVES = BOARDSIZE = N_SEATS = PAYMENTS = 0
 # Numba leaves out the branches that these rule out.
-START_DRAWS = PLAY_DRAWS = HAS_SCORES = HAS_REWARD = False
+START_DRAWS = PLAY_DRAWS = HAS_SCORES = HAS_REWARD = HAS_TABLES = False
 
 
 @inlined
@@ -135,8 +141,12 @@ def _compile_split(amount, seat):  # type: ignore[no-untyped-def]
 
 @intrinsic
 def _unwrap(_: Any, value: Any) -> Any:
-    """Returns a value that is known not to be None, with a type that says so."""
+    """Returns a value that is known not to be None, with a type that says so.
+
+    A tuple becomes one of floats, so that a variable can index it.
+    """
     kind = value.type if isinstance(value, types.Optional) else value
+    kind = types.UniTuple(types.float64, len(kind)) if isinstance(kind, types.BaseTuple) else kind
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return impl_ret_borrowed(context, builder, kind, args[0])
@@ -152,6 +162,34 @@ def _note_rewards(paid: Any, ending: Any, on_the_way: Any, seat: int) -> int:
     paid[0], paid[1] = np.float64(first).view(np.int64), np.float64(second).view(np.int64)
     if not np.isfinite(first + second):
         return FAULT
+    return GOING if ending is None else 0
+
+
+def _pick_amount(amounts: Any, seat: int, n_seats: int) -> float:
+    """Returns a seat's part of None or of an amount for each, or NaN if there are not so many."""
+    raise NotImplementedError  # it is only ever compiled
+
+
+@extending.overload(_pick_amount)
+def _compile_pick(amounts, seat, n_seats):  # type: ignore[no-untyped-def]
+    def pick(amounts, seat, n_seats):  # type: ignore[no-untyped-def]
+        if amounts is None:
+            return 0.0
+        parts = _unwrap(amounts)
+        return np.float64(parts[seat]) if len(parts) == n_seats else np.nan
+
+    return (lambda amounts, seat, n_seats: 0.0) if isinstance(amounts, types.NoneType) else pick
+
+
+@inlined
+def _note_table_rewards(paid: Any, ending: Any, on_the_way: Any, n_seats: int) -> int:
+    """Does what `_note_rewards` does, for more than two seats."""
+    for seat in range(n_seats):
+        both = _pick_amount(ending, seat, n_seats) + _pick_amount(on_the_way, seat, n_seats)
+        amount = np.float64(np.float32(both)) + 0.0
+        paid[seat] = np.float64(amount).view(np.int64)
+        if not np.isfinite(amount):
+            return FAULT
     return GOING if ending is None else 0
 
 
@@ -180,7 +218,11 @@ def entry(ops: int, action: int, before: Any, after: Any, own: Any, flags: Any, 
                 following = play(state, seat, action, CompiledRng(at(after, WORDS + SEED)))
             else:
                 following = play(state, seat, action)
-            if HAS_SCORES:
+            if HAS_TABLES:
+                amounts = result(state, seat, action)
+                extras = reward(state, seat, action) if HAS_REWARD else None
+                status = _note_table_rewards(at(after, WORDS + PAYMENTS), amounts, extras, N_SEATS)
+            elif HAS_SCORES:
                 ending = result(state, seat, action)
                 on_the_way = reward(state, seat, action) if HAS_REWARD else None
                 status = _note_rewards(at(after, WORDS + PAID), ending, on_the_way, seat)
@@ -188,7 +230,10 @@ def entry(ops: int, action: int, before: Any, after: Any, own: Any, flags: Any, 
                 status = _convert_score(result(state, seat, action), seat)
             if status != GOING:
                 return status
-            if following != 0 and following != 1:
+            if HAS_TABLES:
+                if not 0 <= following < N_SEATS or following != int(following):
+                    return FAULT
+            elif following != 0 and following != 1:
                 return FAULT
             seat = after[SEAT] = int(following)
             after[MOVES] += 1

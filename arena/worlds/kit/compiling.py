@@ -64,6 +64,9 @@ def _compile(plain: TrialRules, words: int) -> Any:
         "START_DRAWS": "start" in plain.drawing,
         "PLAY_DRAWS": "play" in plain.drawing,
         "HAS_SCORES": plain.traits.has_scores,
+        "HAS_TABLES": plain.traits.has_tables,
+        "N_SEATS": plain.traits.n_seats,
+        "PAYMENTS": calls.find_payments(plain.traits.n_seats),
         "HAS_REWARD": "reward" in plain.functions,
     }
     freezer.note(sizes, digest_sources())
@@ -90,7 +93,9 @@ class CompiledRules:
 
     def __init__(self, plain: TrialRules) -> None:
         self.plain = plain
-        self.words = calls.STATE + -(-plain.start.nbytes // 8) + calls.TAIL * plain.traits.is_listed
+        traits = plain.traits
+        tail = calls.TAIL + traits.n_seats if traits.has_tables else calls.TAIL * traits.is_listed
+        self.words = calls.STATE + -(-plain.start.nbytes // 8) + tail
         with _lock:
             self._function = _compile(plain, self.words)
 

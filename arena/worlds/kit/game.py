@@ -47,6 +47,7 @@ class GameDescription(abc.ABC, Generic[SomeWorld]):
         boardsize: int | None,
         max_moves: int,
         version: int,
+        n_seats: int,
         declared: dict[str, bool],
     ) -> None:
         for role, function in functions.items():
@@ -62,7 +63,7 @@ class GameDescription(abc.ABC, Generic[SomeWorld]):
         self._sized = sized | {"max_moves": validate_limit(max_moves, self._most)}
         self._boardsize, self._version = boardsize, version
         flags: Any = {key: bool(value) for key, value in declared.items()}
-        self._declared = Traits(**flags)
+        self._declared = Traits(check_int("n_seats", n_seats, minimum=2), **flags)
         self._boards: dict[int | None, Any] = {}
         self._check_declarations()
 
@@ -73,7 +74,8 @@ class GameDescription(abc.ABC, Generic[SomeWorld]):
             fault = f"{' and '.join(drawing)} can draw" if drawing else "no rule takes rng"
             has = "has" if self._declared.has_chance else "does not declare"
             raise RulesError(f"{self._title} {has} chance, but {fault}; {ADVICE}.")
-        if "reward" in self._functions and not self._declared.has_scores:
+        is_summed = self._declared.has_scores or self._declared.has_tables
+        if "reward" in self._functions and not is_summed:
             raise RulesError(f"{self._title} pays rewards along the way; give it has_scores=True.")
 
     def initial(
@@ -157,7 +159,7 @@ class GameDescription(abc.ABC, Generic[SomeWorld]):
 class CompiledGame(GameDescription[CompiledWorld]):
     """A game whose rules are plain functions, which eelo compiles for its fastest search.
 
-    The functions work on the *state*, a small NumPy array, and the *seat* to move, 0 or 1. They may
+    The functions work on the *state*, a small NumPy array, and the *seat* to move, from 0. They may
     use numbers, tuples, loops, arrays, constants and other plain functions, as Numba allows.
     `PythonGame` runs the same functions without compiling them.
 
@@ -175,31 +177,35 @@ class CompiledGame(GameDescription[CompiledWorld]):
             moves next.
         result: `result(state, seat, action)` is called after `play`, with the same arguments. It
             returns None if the game goes on, or else 1, 0 or -1 for the seat that has just moved.
-            With `has_scores` that may be any amount.
+            With `has_scores` that may be any amount. With more than two seats it is a tuple or an
+            array, of an amount for each seat.
         observe: `observe(state, seat, obs)` writes what a network sees into `obs`, which is float32
             and starts as zeros.
         n_actions: The number of actions, legal or not.
         obs_shape: The shape of `obs`.
-        reward: `reward(state, seat, action)` is called after each `play`, in a scored game.
-            It returns an amount as `result` does, which is paid at once and does not end the game.
+        n_seats: The number of players. With more than two and no `has_scores`, the seats finish in
+            the order of their amounts, the highest first.
+        reward: `reward(state, seat, action)` is called after each `play`, in a game with scores or
+            more than two seats. It returns what `result` does, which is paid at once and does not
+            end the game.
         move_names: A name for each action, with no spaces. None names them by number.
         chance_names: What `history` calls the numbers that `rng` draws, from 0 up, such as cards.
             None leaves them as numbers.
         boardsize: The usual size, for a game that has several. `start` then takes the size, and
             `n_actions`, `obs_shape` and the names may be functions of it.
-        max_moves: The length at which a game is cut off, counting both players' moves. It is
+        max_moves: The length at which a game is cut off, counting all players' moves. It is
             drawn, or keeps its rewards so far. Unless you give it, cutting off more than 5% of the
             games is an error.
         version: Raise this when you change the rules, and the ledger keeps old results apart.
-        omits_history: Whether `observe` leaves out something that both players know from the moves
+        omits_history: Whether `observe` leaves out something that all players know from the moves
             so far, such as a count of repetitions. It does not allow chance or secrets.
         has_chance: Whether the rules draw from `rng`, which follows from each game's seed.
         hides_information: Whether `observe` leaves out something that the mover may not know.
         is_simultaneous: Whether the seats choose at once. Keep the first's choice in the state, and
             out of the second's `obs`.
         has_scores: Whether players are rated by the amounts that they get, and not by their wins.
-        is_zero_sum: Whether one seat's gain is the other's loss. If not, the game has scores, and
-            each amount is a pair: seat 0's and seat 1's.
+        is_zero_sum: Whether the seats' scores always add up to 0. If not, the game has scores, and
+            even with two seats there is an amount for each.
 
     Raises:
         ArenaError: If a rule is not a function, or a number is out of range. Mistakes within the
@@ -247,6 +253,7 @@ class CompiledGame(GameDescription[CompiledWorld]):
         *,
         n_actions: int | Callable[[int], int],
         obs_shape: Sequence[int] | Callable[[int], Sequence[int]],
+        n_seats: int = 2,
         reward: Rule | None = None,
         move_names: Sequence[str] | Callable[[int], Sequence[str]] | None = None,
         chance_names: Sequence[str] | Callable[[int], Sequence[str]] | None = None,
@@ -271,7 +278,7 @@ class CompiledGame(GameDescription[CompiledWorld]):
         sized |= {"chance_names": chance_names}
         flags = has_chance, hides_information, is_simultaneous, has_scores, is_zero_sum
         declared = dict(zip(DECLARED, (*flags, omits_history), strict=True))
-        options = boardsize, max_moves, version, declared
+        options = boardsize, max_moves, version, n_seats, declared
         super().__init__(str(name), functions | {"start": start}, sized, *options)
 
     def __getstate__(self) -> dict[str, Any]:

@@ -6,6 +6,7 @@ import copy
 import functools
 import linecache
 import numbers
+import operator
 import os
 import random
 import re
@@ -31,7 +32,7 @@ _FORMS = (
     "; legal, result and observe take a third argument if the game is given n_actions and "
     "obs_shape, and not otherwise"
 )
-Rewards = tuple[float, float]  # by seat
+Rewards = tuple[float, ...]  # by seat
 _LARGEST = float(np.finfo(np.float32).max) / 2  # so that two amounts add up to a float32
 ENDS_AT_ONCE = "ends every game at once; it must return None until the end"
 SHOWS_NOTHING = "leaves obs as zeros; write into it, as in obs[:] = …"
@@ -102,16 +103,19 @@ class PlainRules:
         if role not in self.functions or (given := self._call(role, state, seat, *rest)) is None:
             return None
         parts = given.tolist() if hasattr(given, "tolist") else given
-        if not self.traits.is_zero_sum:
+        if (n := self.traits.n_seats) > 2 or not self.traits.is_zero_sum:
             wanted = "a pair of finite amounts, seat 0's and seat 1's"
-            if isinstance(parts, tuple | list) and len(parts) == 2 and all(map(_is_amount, parts)):
-                return float(parts[0]), float(parts[1])
+            wanted = wanted if n == 2 else f"{n} finite numbers, one for each seat"
+            if isinstance(parts, tuple | list) and len(parts) == n and all(map(_is_amount, parts)):
+                return tuple(map(float, parts))
         elif _is_amount(parts) and (self.traits.has_scores or parts in (1, 0, -1)):
             return float(parts) * (1 - 2 * seat), float(parts) * (2 * seat - 1)
         else:
             wanted = "a finite amount" if self.traits.has_scores else "1, 0 or -1"
             wanted += " for the seat that moved"
-            if isinstance(parts, tuple | list):
+            if isinstance(parts, tuple | list) and len(parts) > 2:
+                wanted += f". For more seats, give the game n_seats={len(parts)}"
+            elif isinstance(parts, tuple | list):
                 wanted += ". For a pair of amounts, give the game is_zero_sum=False"
             elif _is_amount(parts):
                 wanted += ". For other amounts, give the game has_scores=True"
@@ -121,8 +125,11 @@ class PlainRules:
     def _settle_move(self, state: Any, *move: int) -> tuple[bool, Rewards]:
         """Returns whether the move that was just played ends the game, and what it pays."""
         ending, on_the_way = (self._read_amount(r, state, *move) for r in ("result", "reward"))
-        (a, b), (c, d) = ending or (0.0, 0.0), on_the_way or (0.0, 0.0)
-        return ending is not None, (a + c, b + d)
+        zeros = (0.0,) * self.traits.n_seats
+        return ending is not None, tuple(map(operator.add, ending or zeros, on_the_way or zeros))
+
+    def _name_seats(self) -> str:
+        return "0 or 1" if (n := self.traits.n_seats) == 2 else f"from 0 to {n - 1}"
 
     def _call_play(self, state: Any, seat: int, action: int, rng: Rng) -> Any:
         return self._call("play", state, seat, action, *[rng][: "play" in self.drawing])
@@ -159,10 +166,10 @@ class PlainRules:
         following = self._call_play(state, seat, action, rng)
         is_over, rewards = self._settle_move(state, seat, action)
         is_whole = isinstance(following, numbers.Integral)
-        if not is_whole or (not is_over and following not in (0, 1)):
+        if not is_whole or (not is_over and following not in range(self.traits.n_seats)):
             got = "an array" if isinstance(following, np.ndarray) else f"{following!r:.40}"
-            wanted = "change the state in place, and return the seat that moves next, 0 or 1"
-            self.fail("play", f"returned {got}; it must {wanted}")
+            wanted = "change the state in place, and return the seat that moves next"
+            self.fail("play", f"returned {got}; it must {wanted}, {self._name_seats()}")
         return state, None if is_over else int(following), rewards
 
 
@@ -195,9 +202,11 @@ class ReturningRules(PlainRules):
         is_over, rewards = self._settle_move(state, seat)
         if is_over:
             return state, None, rewards
-        following = self._call("mover", state) if "mover" in self.functions else 1 - seat
-        if following not in (0, 1):
-            self.fail("mover", f"gave {following!r:.60}; it must give the seat, 0 or 1")
+        n = self.traits.n_seats
+        following = self._call("mover", state) if "mover" in self.functions else (seat + 1) % n
+        if following not in range(n):
+            wanted = f"the seat, {self._name_seats()}"
+            self.fail("mover", f"gave {following!r:.60}; it must give {wanted}")
         return state, int(following), rewards
 
 

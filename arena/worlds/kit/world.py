@@ -22,12 +22,14 @@ from .calls import (
     LEGAL,
     MOVES,
     OBSERVE,
+    PAID,
     PLAY,
     SEAT,
     SEED,
     Handle,
     call,
     count_mask_bytes,
+    find_payments,
     read_reward,
 )
 from .chance import find_next_seed, tell_game
@@ -62,7 +64,7 @@ def _deal_games(rules: Handle, start: Any, seeds: Any, positions: Any, mask: Any
 def _play_moves(rules: Handle, game: Any, given: Any, mask: Any, outputs: Any) -> int:
     """Plays a move in each game. Returns the first game whose move is illegal, or -1."""
     (positions, actions), (following, terminal, rewards, cut) = given, outputs
-    start, has_chance, has_scores = game
+    start, has_chance, is_paid, shift = game
     for env in range(len(positions)):
         before, after = at(positions, env * rules.words), at(following, env * rules.words)
         unused = at(rewards, 0)
@@ -72,9 +74,9 @@ def _play_moves(rules: Handle, game: Any, given: Any, mask: Any, outputs: Any) -
         status = call(rules, PLAY, actions[env], before, after, at(mask, 0), unused)
         terminal[env] = status < GOING
         cut[env] = terminal[env] and after[MOVES] > before[MOVES]  # a last move is not counted
-        for seat in range(2):
-            if has_scores:
-                rewards[env, seat] = read_reward(after, rules.words, seat)
+        for seat in range(rewards.shape[1]):
+            if is_paid:
+                rewards[env, seat] = read_reward(after, rules.words + shift, seat)
             elif terminal[env]:
                 rewards[env, seat] = status * (1 - 2 * seat)
         if terminal[env] and has_chance:
@@ -205,11 +207,13 @@ class CompiledWorld(TensorWorld, HasTraits, World, NamedMoves):
     def step(self, actions: torch.Tensor) -> tuple[Self, Transition]:
         actions, positions = convert_actions(actions, self.n_envs, self.device), self._array()
         n, mask = self.n_envs, np.empty(count_mask_bytes(self.n_actions), np.bool_)
-        ends = np.empty(n, np.bool_), np.zeros((n, 2), np.float32), np.empty(n, np.bool_)
+        ends = np.empty(n, np.bool_), np.zeros((n, self.n_seats), np.float32), np.empty(n, np.bool_)
         outputs = np.empty_like(positions), *ends
         with self._board.rules.handle() as rules:
             given = positions, actions.cpu().numpy()
-            game = self._board.rules.start.copy(), self.has_chance, self.has_scores
+            is_paid = self.has_scores or self._traits.has_tables
+            shift = find_payments(self.n_seats) - PAID
+            game = self._board.rules.start.copy(), self.has_chance, is_paid, shift
             illegal = _play_moves(rules, game, given, mask, outputs)
         if illegal >= 0:
             refuse_action(illegal, int(actions[illegal]))
