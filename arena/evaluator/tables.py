@@ -155,9 +155,14 @@ class _Room:
         endings = zip(games, earned.tolist(), moves.tolist(), is_cut.tolist(), strict=True)
         return [
             TableResult(
-                game.table, tuple(returns), None, *rest, tuple(lines[i]) if i in lines else None
+                game.table,
+                tuple(returns),
+                None,
+                length,
+                was_cut,
+                tuple(lines[i]) if i in lines else None,
             )
-            for i, (game, returns, *rest) in enumerate(endings)
+            for i, (game, returns, length, was_cut) in enumerate(endings)
         ]
 
     def _check_endings(self, earned: torch.Tensor, cut_off: int) -> None:
