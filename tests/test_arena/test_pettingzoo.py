@@ -226,7 +226,7 @@ def divide(self, agent):
         (environments.Shared, "beside another"),
         (environments.Tiring, "used again"),
         (lambda: Stones(winnings=(float("nan"), 0)), "reward of nan"),
-        (vary(possible_agents=["a", "b", "c"]), "has 3 agents"),
+        (vary(possible_agents=["a"]), "has 1 agent;"),
         (vary(action_space=lambda *_: spaces.Box(0, 1)), "one Discrete"),
         (vary(action_space=lambda _, agent: spaces.Discrete(ord(agent))), "one Discrete"),
         (vary(observation_space=lambda *_: spaces.Box(0, 9, (2,))), r"must be \(2,\)"),

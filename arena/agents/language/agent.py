@@ -39,7 +39,7 @@ def check_game(traits: Traits, free_text: bool) -> None:
             "A language model reads the whole game so far, and would see what this one hides; "
             "play it with a network."
         )
-    if traits.has_scores and free_text:
+    if (traits.has_scores or traits.has_tables) and free_text:
         raise ArenaError("Free text may forfeit, which has no score in this game; leave it out.")
 
 
