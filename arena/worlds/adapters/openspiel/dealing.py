@@ -64,9 +64,9 @@ class DealingAdapter(StateAdapter):
         self._is_sampled, (least, most) = is_sampled(game), get_bounds(game)
         self._win = most - least  # the winner's lead, in a game for two that has no scores
         self._nothing = (0.0,) * traits.n_seats
-        starts = self.start_games(np.arange(_TRIAL_GAMES))
-        self._first = min(position.first for position in starts)
-        if not traits.has_scores and self._finds_scores(starts):
+        seeds = range(_TRIAL_GAMES)  # dealt only if need be, since bridge solves every deal
+        self._first = 0 if traits.has_tables else min(self._start_game(s).first for s in seeds)
+        if not traits.has_scores and self._finds_scores(map(self._start_game, seeds)):
             self.traits = replace(traits, has_scores=True)
 
     def _finds_scores(self, starts: Iterable[_Position]) -> bool:

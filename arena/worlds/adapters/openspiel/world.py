@@ -38,9 +38,9 @@ class OpenSpiel(NamingWorld):
 
     In a game that hides something, `obs` is OpenSpiel's information-state tensor, if it has one and
     is no matrix game. Otherwise it is the observation tensor, with one more plane or entry that
-    holds the mover's seat, or OpenSpiel's number for the mover where chance picks who starts. It is
-    planes first if it has planes, and else flat. It may lack a part of the state, such as
-    repetitions, so `omits_history` is true.
+    holds the mover's seat, or OpenSpiel's number for the mover where chance picks who starts or
+    there are more than two. It is planes first if it has planes, and else flat. It may lack a part
+    of the state, such as repetitions, so `omits_history` is true.
 
     Chance follows from each game's seed, and takes no turn. A simultaneous move is a hidden turn
     for each seat. A game with chance or secrets `has_scores` if its returns are more than a win, a
