@@ -70,8 +70,15 @@ def load_state(run: str, idx: int | None) -> Any:
 
 def find_users_agent(params: Mapping[str, Any]) -> Entry | None:
     """Returns the registered agent that plays a run's snapshots, or None if eelo's search does."""
-    if (entry := _registry.find(AGENT, params)) or not isinstance(params.get(AGENT), str):
+    if entry := _registry.find(AGENT, params):
         return entry
+    if not isinstance(params.get(AGENT), str):
+        if simulator := _registry.find_simulator(params):
+            raise ArenaError(
+                f"The simulator {simulator.name} needs a player made from each snapshot; call "
+                "arena.common.register_agent(NAME, factory), and give the run the param agent=NAME."
+            )
+        return None
     raise ArenaError(
         f"{_registry.make_missing_error(AGENT, params)} If the param means something else, as in "
         "an imported config, remove it with runs.update, or import again with -p agent=null."

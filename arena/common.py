@@ -15,15 +15,22 @@ from torch import nn
 from tracking import runs
 
 from . import _loading
-from ._errors import ArenaError
+from ._errors import ArenaError, check_int
 from ._kernels import hardware
 from ._params import DEFAULT_GAME, DEFAULT_NETWORK, FULL_PRECISION, LANGUAGE
 from ._registry import GameFactory, make_game_factory, make_world, networks, tables
-from .agents import Agent
+from .evaluator.simulating import Simulator
 from .search.settings import DEFAULT_C, Settings
 from .worlds import CompiledGame, PythonGame, World
 
-__all__ = ["agent", "register_agent", "register_game", "register_network", "worlds"]
+__all__ = [
+    "agent",
+    "register_agent",
+    "register_game",
+    "register_network",
+    "register_simulator",
+    "worlds",
+]
 
 
 def worlds(run: str | int, n_envs: int, device: str | torch.device = "cpu") -> World:
@@ -142,6 +149,63 @@ def register_game(
     tables.add(tables.GAME, name, make_game_factory(name, factory))
 
 
+def register_simulator(
+    name: str,
+    function: Callable[[list[Any], int], Sequence[float]],
+    seats: int = 2,
+    *,
+    has_scores: bool = False,
+    time_limit: float = 600.0,
+    version: int = 1,
+) -> None:
+    """Lets `arena.play` rate the players of any game, given a function that plays it once.
+
+    It plays for each run whose param `game` is this name. A snapshot's player is whatever the
+    factory of the run's `register_agent` returns, and is made afresh for each seat of each game.
+    Games run in worker processes, where the global generators of Python, NumPy and torch are
+    seeded for each. One that raises, crashes, overruns or gives bad returns is nobody's win.
+    docs/simulators.md has more.
+
+    Args:
+        name: The value of the param `game`. It replaces any game registered under that name.
+        function: Called as `function(players, seed)`, with a list of a player for each seat and a
+            seed below 2**31, it returns a number for each seat. More is better.
+        seats: The number of players in a game.
+        has_scores: Whether to rate by mean return. If not, only the order of the returns counts.
+        time_limit: The seconds after which a game's process is killed. Making the players is
+            timed apart, and may take ten minutes, or this long if that is more.
+        version: Part of the game's name in the ledger. Raise it to play every game afresh.
+
+    Raises:
+        ArenaError: If the name is `hex`, the function does not take those arguments, there are
+            fewer than two seats, or the time limit is not a positive number.
+
+    Example:
+        ```python
+        import random
+
+        import arena
+        from arena import common
+
+        def roll(players, seed):
+            return [random.choice(faces) for faces in players]
+
+        common.register_simulator("dice", roll, seats=3)
+        dice = {f"d{sides}": range(sides) for sides in (6, 8, 20)}
+        print(arena.play(game="dice", players=dice, budget=60, progress=False))
+        ```
+    """
+    _refuse(name, DEFAULT_GAME)
+    if not callable(function):
+        raise ArenaError(f"The simulator {name!r} needs a function, not {function!r:.60}.")
+    networks.check_positions(function, ("players", "seed"))
+    if not (isinstance(time_limit, int | float) and 0 < time_limit <= 1e6):
+        raise ArenaError(f"time_limit is in seconds, up to a million, not {time_limit!r:.60}.")
+    seats, version = check_int("seats", seats, minimum=2), check_int("version", version, minimum=0)
+    simulator = Simulator(name, function, seats, bool(has_scores), time_limit)
+    tables.add(tables.GAME, name, simulator, version)
+
+
 def register_network(
     name: str,
     factory: Callable[..., nn.Module],
@@ -214,7 +278,7 @@ def register_network(
 
 
 def register_agent(
-    name: str, factory: Callable[[Any, dict[str, Any], torch.device], Agent], *, version: int = 1
+    name: str, factory: Callable[[Any, dict[str, Any], torch.device], Any], *, version: int = 1
 ) -> None:
     """Lets snapshots be played by an agent of your own, such as your own search.
 
@@ -223,7 +287,8 @@ def register_agent(
 
     Args:
         name: The value of the param `agent`. It replaces any agent registered under that name.
-        factory: Called as `factory(state, params, device)`, it returns an `arena.agents.Agent`.
+        factory: Called as `factory(state, params, device)`, it returns an `arena.agents.Agent`,
+            or for a simulator whatever that takes as a player.
             `state` is the checkpoint, with a network's weights under "agent". `params` are the
             run's, with `nodes` set to the count that is being rated. For one of `players`, `state`
             is None, and `params` holds `game` and `boardsize`.

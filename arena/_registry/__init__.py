@@ -8,6 +8,8 @@ from .games import (
     check_training_game,
     find_game_factory,
     find_library,
+    find_simulator,
+    find_traits,
     is_openspiel,
     make_game_factory,
     make_world,

@@ -12,6 +12,7 @@ from .._environments import Source
 from .._errors import ArenaError, refuse_exits
 from .._kernels import hardware
 from .._params import DEFAULT_GAME, DIFFERENCE_MARK, SCORES_MARK, SEATS_MARK
+from ..evaluator.simulating import Simulator
 from ..worlds import CompiledGame, Hex, OpenSpiel, PythonGame, World, check_world
 from ..worlds.adapters.pettingzoo import names
 from ..worlds.adapters.pettingzoo.functions import makes_environments
@@ -19,7 +20,7 @@ from ..worlds.adapters.pettingzoo.world import EnvironmentFactory, find_factory,
 from ..worlds.games import built_in
 from ..worlds.moves import limits
 from ..worlds.protocol import draw_actions
-from ..worlds.traits import get_traits
+from ..worlds.traits import Traits, get_traits
 from . import plugins, tables
 from .tables import GAME
 
@@ -56,7 +57,19 @@ def is_openspiel(params: Mapping[str, Any]) -> bool:
     return not tables.find(GAME, params) and find_library(params) == "OpenSpiel"
 
 
+def find_simulator(params: Mapping[str, Any]) -> Simulator | None:
+    entry = tables.find(GAME, params)
+    return entry.factory if entry and isinstance(entry.factory, Simulator) else None
+
+
+def find_traits(params: Mapping[str, Any]) -> Traits:
+    simulator = find_simulator(params)
+    return simulator.traits if simulator else get_traits(make_world(params, 1, "cpu"))
+
+
 def find_game_factory(params: Mapping[str, Any]) -> GameFactory:
+    if simulator := find_simulator(params):
+        simulator()  # which says that it has no worlds
     name, max_moves = str(tables.get_name(GAME, params)), params.get("max_moves")
     if is_openspiel(params):
         return functools.partial(_start_openspiel, name, max_moves)
@@ -81,7 +94,7 @@ def check_game(params: Mapping[str, Any]) -> None:
     if isinstance(entry.factory, EnvironmentFactory):  # whose own trial needs no copies of a game
         entry.factory.refresh()
         make_world(params, 1, "cpu")
-    else:
+    elif not find_simulator(params):
         try:
             with torch.random.fork_rng(devices=[]):
                 check_world(lambda n: make_world(params, n, "cpu"), n_envs=_CHECKED_GAMES)
@@ -105,12 +118,15 @@ def check_training_game(params: Mapping[str, Any]) -> None:
 
 def name_rules(params: Mapping[str, Any]) -> str:
     """Names a game for the ledger. A user's game never shares a name with a built-in one."""
-    world = make_world(params, 1, "cpu")
-    own, traits = getattr(world, "rules", ""), get_traits(world)
+    simulator = find_simulator(params)
+    world = None if simulator else make_world(params, 1, "cpu")
+    own, traits = getattr(world, "rules", ""), simulator.traits if simulator else get_traits(world)
     mark = f"{SEATS_MARK}{traits.n_seats}" * traits.has_tables
     mark += (SCORES_MARK if traits.is_zero_sum else DIFFERENCE_MARK) * traits.has_scores
-    if not tables.find(GAME, params):
+    if not (entry := tables.find(GAME, params)):
         return own + mark
+    if simulator:
+        return f"user/{params[GAME]}/simulator-v{entry.version}{mark}"
     sized = params["boardsize"] and not str(own).startswith("kit/")  # the kit names the size itself
     size = f"-{params['boardsize']}" if sized else ""
     return f"user/{params[GAME]}{size}" + (own and f"/{own}") + mark

@@ -38,7 +38,7 @@ def _sort_in_z_order(task: Matches) -> Matches:
     return task.take(np.argsort(code, kind="stable"))
 
 
-class _Workers:
+class Workers:
     """A `concurrent.futures` executor, or a Dask client."""
 
     def __init__(self, executor: Any) -> None:
@@ -63,11 +63,10 @@ class _Workers:
                 warnings.warn("The cluster has no workers; waiting for one.", stacklevel=2)
         return max(self._count, 1)
 
-    def submit(self, request: worker.Request) -> futures.Future[bytes]:
-        packed = cloudpickle.dumps(request)
+    def submit(self, function: Any, *args: Any) -> futures.Future[Any]:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")  # weights have to travel
-            return self._executor.submit(worker.play, worker.get_versions(), packed)
+            return self._executor.submit(function, *args)
 
 
 class Coordinator(Driver):
@@ -77,7 +76,7 @@ class Coordinator(Driver):
         self, evaluation: Evaluation, tasks: list[Matches], counts: Counts, executor: Any
     ) -> None:
         super().__init__(evaluation, counts)
-        self._workers = _Workers(executor)
+        self._workers = Workers(executor)
         self._waiting = deque((_sort_in_z_order(task), 0) for task in tasks)
         self._unsent = sum(int(task.wanted.sum()) for task in tasks)
         self._pending: dict[futures.Future[bytes], tuple[Matches, int]] = {}
@@ -131,7 +130,8 @@ class Coordinator(Driver):
             request = worker.Request(
                 evaluation.worldfunc, agents, task, evaluation.options, evaluation.play_on
             )
-            self._pending[self._workers.submit(request)] = task, failures
+            sent = worker.get_versions(), cloudpickle.dumps(request)
+            self._pending[self._workers.submit(worker.play, *sent)] = task, failures
 
     def _receive(self, future: futures.Future[bytes]) -> Iterator[Step]:
         """Yields a finished task's results and errors, or queues it again if its worker died."""
@@ -144,7 +144,7 @@ class Coordinator(Driver):
                 self._waiting.append((task, failures + 1))
                 self._unsent += int(task.wanted.sum())
             else:
-                self._fatal = self._fatal or _explain_failure(error)
+                self._fatal = self._fatal or explain_failure(error)
             return
         names = self._evaluation.names
         self._counts.add(reply.counts)
@@ -164,7 +164,7 @@ class Coordinator(Driver):
                     while self._waiting and not self._fatal and len(self._pending) < 2 * width:
                         yield from self._send(*self._cut_task(width), width)
                 except (OSError, RuntimeError) as error:
-                    raise _explain_failure(error) from error
+                    raise explain_failure(error) from error
                 for future in futures.wait(self._pending, _POLL_SECONDS, "FIRST_COMPLETED").done:
                     yield from self._receive(future)
                 yield []
@@ -175,7 +175,7 @@ class Coordinator(Driver):
             raise self._fatal
 
 
-def _explain_failure(error: Exception) -> ArenaError:
+def explain_failure(error: Exception) -> ArenaError:
     """Turns a failure of the executor or its workers into an error that says what to do."""
     if isinstance(error, ArenaError):
         return error

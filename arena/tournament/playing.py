@@ -212,7 +212,7 @@ def play(
     output = None if export is None else exporting.prepare_output(export, rules)
     with contextlib.ExitStack() as stack:
         ladder = ladder if found[0].snapshots else "off"
-        fixed = FixedPlayers(anchor, extras, ladder, stack, searches)
+        fixed = FixedPlayers(anchor, extras, ladder, stack, searches, found)
         fixed.check(found, progress)
         executor = stack.enter_context(connect_executor(scheduler))
         runner = RoundRunner(ledger, device, chunksize, seed, keep, executor, progress, skip_trial)

@@ -105,9 +105,10 @@ class Process:
         text = f"crashed with status {self._process.returncode}" + (last and f": {last}")
         return Fault(text, self._on_crash)
 
-    def send(self, *lines: str) -> None:
+    def send(self, *lines: str, timeout: float | None = None) -> None:
         """Writes lines to the engine, and starts one deadline for the answers to all of them."""
         assert self._process.stdin
+        self._timeout = timeout or self._timeout
         self._deadline = time.monotonic() + self._timeout
         if self._errors.tell() > _MAX_LINE:
             self._errors.truncate(0)

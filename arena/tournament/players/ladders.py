@@ -126,18 +126,21 @@ def _find_snapshot(text: str, searches: Sequence[Settings]) -> Entrant:
     return Entrant(make_snapshot_players(run, params, saved, searches)[0], params=params)
 
 
-def _parse_entrant(text: str, searches: Sequence[Settings], stack: ExitStack) -> Entrant:
+def _parse_entrant(
+    text: str, searches: Sequence[Settings], stack: ExitStack, is_simulated: bool
+) -> Entrant:
+    entry = _find_registered_agent(text)
     snapshot = names.is_snapshot(text)
     mixed = re.fullmatch(r"(.+)\+random-(0\.\d+)", text)
     plain = mixed[1] if mixed and not opponents.is_rung(mixed[1]) else text
     # An engine's options have = in them, so mohex:3 can only be a snapshot.
-    if opponents.is_named(plain) and ("=" in text or not snapshot):
+    if opponents.is_named(plain) and ("=" in text or not snapshot) and not (is_simulated and entry):
         agent = opponents.make_opponent(plain)
         if not isinstance(agent, Engine):
             return Entrant(_make_rung(agent), agent)
         share = float(mixed[2]) if mixed else 0.0
         return Entrant(_make_rung(stack.enter_context(agent), share), agent, mixed=bool(mixed))
-    if entry := _find_registered_agent(text):
+    if entry:
         return Entrant(_make_python_player(text, entry.version), registered=text)
     if text == NASH:
         load = functools.partial(_return_agent, None)  # `make_player` gives each league its own
@@ -155,23 +158,23 @@ def _parse_entrant(text: str, searches: Sequence[Settings], stack: ExitStack) ->
 
 
 def _make_entrant(
-    given: Any, searches: Sequence[Settings], stack: ExitStack, name: Any = None
+    given: Any, searches: Sequence[Settings], stack: ExitStack, is_simulated: bool, name: Any = None
 ) -> Entrant:
     """Returns an entrant, under `name` if that is given. A new engine ends with `stack`.
 
     `given` is a description, a `ReferenceAgent` or an `Engine`. With a name, it may also be any
-    agent, or a pair of an agent and its version.
+    agent, or a pair of an agent and its version. For a simulator, an agent is any object.
     """
     if name is not None and not (isinstance(name, str) and name.strip()):
         raise ArenaError(f"A player's name must be text, not {name!r}.")
     if isinstance(given, str | int):
-        entrant = _parse_entrant(str(given), searches, stack)
+        entrant = _parse_entrant(str(given), searches, stack, is_simulated)
     elif isinstance(given, Engine | ReferenceAgent):
         entrant = Entrant(_make_rung(given), given)
     else:
         pair = isinstance(given, tuple) and len(given) == 2
         agent, version = given if pair else (given, getattr(given, "version", 1))
-        if not callable(agent) or isinstance(agent, type):
+        if not is_simulated and (not callable(agent) or isinstance(agent, type)):
             raise ArenaError(f"{name or 'A player'} must be an agent or a name, not {agent!r:.60}.")
         if name is None:
             raise ArenaError(
@@ -182,7 +185,8 @@ def _make_entrant(
     player = entrant.player
     if name is None:
         return entrant
-    if opponents.is_rung(name) and (player.family, player.name) != (REFERENCE, name):
+    is_misnamed = opponents.is_rung(name) and (player.family, player.name) != (REFERENCE, name)
+    if is_misnamed and not is_simulated:
         raise ArenaError(f"{name} is a rung of the ladder; give your player another name.")
     # Its channel keeps the name that says who it is, so that no other zero point can share it.
     player = dataclasses.replace(player, name=name, channel_name=player.anchor_name)
@@ -227,15 +231,19 @@ class FixedPlayers:
         ladder: str,
         stack: ExitStack,
         searches: Sequence[Settings] = (RUNS_OWN,),
+        leagues: Sequence[League] = (),
     ) -> None:
         self._ladder = ladder
-        self.extras = [_make_entrant(extra, searches, stack, name) for name, extra in extras]
+        is_simulated = bool(leagues) and all(league.simulator for league in leagues)
+        self.extras = [
+            _make_entrant(extra, searches, stack, is_simulated, name) for name, extra in extras
+        ]
         self.anchor: Entrant | None = None
         for (name, given), extra in zip(extras, self.extras, strict=True):
             if anchor is not None and (anchor in (name, given) or anchor is extra.agent):
                 self.anchor = extra
         if anchor is not None and self.anchor is None:
-            self.anchor = _make_entrant(anchor, searches, stack)
+            self.anchor = _make_entrant(anchor, searches, stack, is_simulated)
         seen: dict[str, Any] = {}
         for entrant in self.entrants:
             makeup = entrant.player.id, getattr(entrant.agent, "_command", None)
@@ -261,6 +269,14 @@ class FixedPlayers:
                     f"{name} plays {rules}, and so cannot meet the players of {others[0]}; "
                     "pick runs of its game and board size."
                 )
+            if entrant.is_nash or isinstance(
+                entrant.agent, ReferenceAgent | Engine | LanguageAgent
+            ):
+                for simulator in filter(None, (league.simulator for league in leagues)):
+                    raise ArenaError(
+                        f"eelo's {name} cannot play the simulator {simulator.name}; register a "
+                        f"player of your own with arena.common.register_agent({name!r}, factory)."
+                    )
             if isinstance(entrant.agent, ReferenceAgent) and entrant.agent.playouts:
                 for league in leagues:
                     if why := why_unsearchable(league.traits):
@@ -278,6 +294,8 @@ class FixedPlayers:
 
     def list_rungs(self, league: League, first: Callable[[], Player]) -> list[Player]:
         """Returns a league's ladder, anchor last. `first` gives the default when it is off."""
+        if league.simulator:  # which has no ladder
+            return [self.anchor.make_player(league) if self.anchor else first()]
         usual = make_ladder(None if league.traits.is_searchable else ReferenceAgent(0))
         if self.anchor is None:
             return [first()] if self._ladder == "off" else usual

@@ -19,10 +19,11 @@ from ..._errors import ArenaError, UnwantedParamError
 from ..._kernels import hardware
 from ..._ledger import names
 from ..._params import DEFAULT_NODES
+from ...evaluator.simulating import Simulator
 from ...search.settings import Settings
 from ...worlds import World
 from ...worlds.moves.replaying import WorldFunc
-from ...worlds.traits import Traits, get_traits
+from ...worlds.traits import Traits
 from .player import Player, choose_searches, make_snapshot_players
 
 
@@ -43,7 +44,11 @@ class League:
 
     @property
     def traits(self) -> Traits:
-        return get_traits(self.make_worldfunc()(1))
+        return _registry.find_traits(self.params)
+
+    @property
+    def simulator(self) -> Simulator | None:
+        return _registry.find_simulator(self.params)
 
     def make_worldfunc(self, device: str | torch.device = "cpu") -> WorldFunc:
         """Returns a function that makes new games.

@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import cloudpickle
 import torch
 
 from ... import _loading, _registry
@@ -41,6 +42,37 @@ class Player(Identity):
     @property
     def anchor_name(self) -> str:
         return self.channel_name or self.name
+
+    @property
+    def loader(self) -> Callable[[], Any]:
+        """What makes it for a simulator. Once pickled it needs no store, and no registry."""
+        return _Loader(self.load)
+
+
+def _call_with_copies(function: Callable[..., Any], arguments: bytes) -> Any:
+    return function(*cloudpickle.loads(arguments))
+
+
+@dataclass(frozen=True)
+class _Loader:
+    """Makes a player from new copies of its state, so that no seat or game can affect another."""
+
+    load: Any
+
+    def __call__(self) -> Any:
+        return cloudpickle.loads(cloudpickle.dumps(self))()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        function, arguments = self.load.func, self.load.args
+        if function is _loading.load_agent:
+            params = _loading.read_params(arguments[0])
+            params["nodes"] = self.load.keywords["settings"].for_run(params).nodes
+            function = _loading.call_agent_factory
+            arguments = _loading.find_users_agent(params), _loading.load_state(*arguments), params
+        if function is _loading.call_agent_factory:  # whose globals last, and may hold a cache
+            function, arguments = functools.partial(function, arguments[0]), arguments[1:]
+        copied = cloudpickle.dumps((*arguments, torch.device("cpu")))
+        return functools.partial, (_call_with_copies, function, copied)
 
 
 def _digest_params(params: Mapping[str, Any]) -> str:

@@ -210,7 +210,7 @@ class Recognizer:
 
     def identify_game(self, league: League) -> League:
         """Checks a user's game, and returns its league with the label of its behaviour."""
-        if not _registry.find(_registry.GAME, league.params):
+        if league.simulator or not _registry.find(_registry.GAME, league.params):
             return league
         if (rules := league.rules) not in self._games:
             _registry.check_game(league.params)
@@ -316,6 +316,8 @@ class Recognizer:
 
         `league` is from `identify_game`. `latest` has a run's newest weights, if no snapshot does.
         """
+        if league.simulator:
+            return list(players)
         by_run: dict[str, list[Player]] = {}
         for player in filter(lambda player: player.run, players):
             by_run.setdefault(player.run, []).append(player)
