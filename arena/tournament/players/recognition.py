@@ -31,10 +31,11 @@ from ..._ledger.schema import GAME, LABEL, code_of, subject_of
 from ..._ledger.tables import spec_of
 from ..._ledger.versions import Versions, version_of
 from ...agents import RandomMix
+from ...evaluator import simulating
 from ...evaluator.lineup import blame_agent
 from ...search.settings import Settings
 from ...worlds import World
-from . import behaviours, leagues
+from . import behaviours, leagues, simulated
 from .behaviours import Behaviour, Sample
 from .leagues import League
 from .player import Player, make_snapshot_players
@@ -133,6 +134,22 @@ def _name_subject(spec: dict[str, Any]) -> str:
     return subject_of(spec) + (f"@{spec['nodes']}" if "agent" in spec else "")
 
 
+def _name_maker(player: Player) -> str:
+    """Returns the subject of a simulator's player. All the snapshots of one factory share it."""
+    spec = json.loads(player.spec)
+    return f"agent {spec['agent']}" if player.run else subject_of(spec)
+
+
+def _digest_maker(player: Player) -> str:
+    if player.run:
+        maker = _loading.find_users_agent(_loading.read_params(player.run))
+    else:
+        maker = player.load.args[0]  # type: ignore[attr-defined]
+    if isinstance(maker, _registry.Entry):
+        return simulated.digest_code(maker.factory)
+    return simulated.digest_code(maker, with_arrays=True)
+
+
 class Recognizer:
     """Gives one command's games and players their labels, and withdraws ratings of other code.
 
@@ -154,6 +171,10 @@ class Recognizer:
         self._edited_players: set[str] = set()  # as their channels name them
         self._news: dict[str, None] = {}
         self._adopted = False
+        self._doubts: dict[str, None] = {}  # a simulator's code that may have changed its games
+        self._simulated: dict[tuple[str, str], _Finding] = {}  # by rules and subject
+        self._replayed: set[str] = set()  # rules
+        simulating.begin_job()
 
     @functools.cached_property
     def _specs(self) -> dict[str, dict[str, Any]]:
@@ -208,16 +229,84 @@ class Recognizer:
             self._changed.add(code)
         return _Finding(label, changed, witnesses.faults)
 
+    def _identify_by_code(
+        self,
+        rules: str,
+        code: str,
+        subject: str,
+        digest: str,
+        has_changed: Callable[[str], bool],
+        take_sample: Callable[[], Sample],
+    ) -> _Finding:
+        """Finds the label of a simulator's or its player's code. A new `digest` may keep the last."""
+        records = self._records(rules)
+        labels = sorted(records.get(subject, ()), key=lambda x: not self._sightings.holds(code, x))
+        held = [label for label in labels if self._sightings.holds(code, label)]
+        what = "the simulator" if subject == GAME else f"the {code}"
+        if not (label := next(iter(records.get(known := f"{subject} {digest}", ())), None)):
+            if labels and not has_changed(labels[0]):
+                self._doubts[what] = None
+                rows: list[tuple[str, str, Sample]] = [(known, label := labels[0], {})]
+            else:
+                self._news |= {what: None} if labels else {}
+                rows = [(subject, label := digest[:8], take_sample()), (known, label, {})]
+            self._ledger.enter_behaviours(rules, rows)
+            for key, _, sample in rows:
+                records.setdefault(key, {})[label] = json.dumps(sample)
+        self._seen.add((code, label))
+        if changed := bool(held) and label not in held:
+            self._changed.add(code)
+        return _Finding(label, changed)
+
+    def _identify_simulator(self, league: League, simulator: simulating.Simulator) -> _Finding:
+        def has_changed(label: str) -> bool:
+            """Asks the players whose own code is as it was."""
+            records = self._records(f"{league.rules}/{label}")
+            for subject, player in {_name_maker(p): p for p in league.snapshots}.items():
+                for its in records.get(f"{subject} {_digest_maker(player)}", ()):
+                    if simulated.plays_otherwise(simulator, json.loads(records[subject][its])):
+                        return True
+            return False
+
+        digest, code = simulated.digest_code(simulator.function), f"{GAME} {league.rules}"
+        return self._identify_by_code(league.rules, code, GAME, digest, has_changed, dict)
+
+    def _identify_simulated(
+        self, league: League, simulator: simulating.Simulator, player: Player
+    ) -> _Finding:
+        """Finds the label of a player's factory, which all the runs that name it share."""
+        rules, subject = league.ledger_rules, _name_maker(player)
+        if (rules, subject) not in self._simulated:
+            records, digest = self._records(rules), _digest_maker(player)
+
+            def has_changed(label: str, is_edited: bool = True) -> bool:
+                sample = json.loads(records[subject][label])
+                return simulated.plays_otherwise(simulator, sample, player, is_edited)
+
+            # One game may show a change to a file that it reads, or to a library.
+            for label in () if rules in self._replayed else records.get(f"{subject} {digest}", ()):
+                self._replayed.add(rules)
+                if has_changed(label, is_edited=False):
+                    self._doubts[f"something that the simulator or {player.name} uses"] = None
+            sample = functools.partial(simulated.take_sample, simulator, player)
+            self._simulated[rules, subject] = self._identify_by_code(
+                rules, code_of(json.loads(player.spec)), subject, digest, has_changed, sample
+            )
+        return self._simulated[rules, subject]
+
     def identify_game(self, league: League) -> League:
         """Checks a user's game, and returns its league with the label of its behaviour."""
-        if league.simulator or not _registry.find(_registry.GAME, league.params):
+        if not _registry.find(_registry.GAME, league.params):
             return league
         if (rules := league.rules) not in self._games:
             _registry.check_game(league.params)
             self._named.add((_registry.GAME, name := league.params[_registry.GAME]))
-            seen = behaviours.GameBehaviour(league.make_worldfunc())
-            code, what = f"{GAME} {rules}", f"the game {name}"
-            self._games[rules] = self._identify(rules, code, what, {GAME: lambda: seen})
+            if simulator := league.simulator:
+                self._games[rules] = self._identify_simulator(league, simulator)
+            else:
+                seen = behaviours.GameBehaviour(league.make_worldfunc())
+                code, what = f"{GAME} {rules}", f"the game {name}"
+                self._games[rules] = self._identify(rules, code, what, {GAME: lambda: seen})
         return dataclasses.replace(league, label=self._games[rules].label)
 
     def _choose_positions(self, league: League) -> World:
@@ -267,10 +356,13 @@ class Recognizer:
             kind = _registry.NETWORK if is_network else _registry.AGENT
             self._named.add((kind, params[kind]))
             everyone = [*players[: len(saved)], *filter(None, [latest])]
-            observers = self._observe_run(league, everyone, wanted, is_network)
-            subjects = [_name_subject(json.loads(player.spec)) for player in wanted]
-            what = f"the {kind} {params[kind]}"
-            found = self._identify(rules, code_of(spec), what, observers, subjects)
+            if simulator := league.simulator:
+                found = self._identify_simulated(league, simulator, (everyone or players)[-1])
+            else:
+                observers = self._observe_run(league, everyone, wanted, is_network)
+                subjects = [_name_subject(json.loads(player.spec)) for player in wanted]
+                what = f"the {kind} {params[kind]}"
+                found = self._identify(rules, code_of(spec), what, observers, subjects)
             version |= {LABEL: found.label} if found.label else {}
         else:  # a user's network may have had its name
             self._seen.add((code_of(spec), ""))
@@ -302,7 +394,10 @@ class Recognizer:
 
         if spec["kind"] not in ("agent", "engine"):
             return _Finding()
-        if (key := (league.ledger_rules, subject_of(spec))) not in self._extras:
+        key = league.ledger_rules, subject_of(spec)
+        if simulator := league.simulator:
+            self._extras[key] = self._identify_simulated(league, simulator, player)
+        elif key not in self._extras:
             what = f"the {player.family}"
             self._extras[key] = self._identify(key[0], code_of(spec), what, {key[1]: observe})
         if self._extras[key].changed:
@@ -316,8 +411,6 @@ class Recognizer:
 
         `league` is from `identify_game`. `latest` has a run's newest weights, if no snapshot does.
         """
-        if league.simulator:
-            return list(players)
         by_run: dict[str, list[Player]] = {}
         for player in filter(lambda player: player.run, players):
             by_run.setdefault(player.run, []).append(player)
@@ -376,6 +469,11 @@ class Recognizer:
             told.append(
                 f"The behaviour of {' and '.join(self._news)} has changed, so games are played "
                 "afresh; the old ones are kept, in case the change is undone."
+            )
+        if self._doubts:
+            told.append(
+                f"There has been a change to {' and '.join(self._doubts)}, but the old games still "
+                "count, since a few cannot show whether it matters; if it does, raise version=."
             )
         if others:
             told.append(
