@@ -69,6 +69,7 @@ bench-play: .venv/installed
 	$(BIN)/python benchmarks/chunk_memory.py
 	$(BIN)/python benchmarks/behaviour_speed.py
 	$(BIN)/python benchmarks/learning_by_envs.py
+	$(BIN)/python benchmarks/simulator_speed.py
 
 bench-games: .venv/installed-dev
 	$(BIN)/python benchmarks/openspiel_speed.py

@@ -155,6 +155,7 @@ def register_simulator(
     seats: int = 2,
     *,
     has_scores: bool = False,
+    is_zero_sum: bool = False,
     time_limit: float = 600.0,
     version: int = 1,
 ) -> None:
@@ -172,6 +173,8 @@ def register_simulator(
             seed below 2**31, it returns a number for each seat. More is better.
         seats: The number of players in a game.
         has_scores: Whether to rate by mean return. If not, only the order of the returns counts.
+        is_zero_sum: Whether those scores add up to 0, so that each counts as it is. If not, each
+            counts less the mean of the other seats'.
         time_limit: The seconds after which a game's process is killed. Making the players is
             timed apart, and may take ten minutes, or this long if that is more.
         version: Part of the game's name in the ledger. Raise it to play every game afresh.
@@ -202,7 +205,7 @@ def register_simulator(
     if not (isinstance(time_limit, int | float) and 0 < time_limit <= 1e6):
         raise ArenaError(f"time_limit is in seconds, up to a million, not {time_limit!r:.60}.")
     seats, version = check_int("seats", seats, minimum=2), check_int("version", version, minimum=0)
-    simulator = Simulator(name, function, seats, bool(has_scores), time_limit)
+    simulator = Simulator(name, function, seats, bool(has_scores), bool(is_zero_sum), time_limit)
     tables.add(tables.GAME, name, simulator, version)
 
 

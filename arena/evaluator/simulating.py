@@ -21,7 +21,7 @@ import threading
 import time
 import uuid
 from collections import deque
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn
 
@@ -55,12 +55,18 @@ class Simulator:
     function: Callable[[list[Any], int], Sequence[float]]
     seats: int = 2
     has_scores: bool = False
+    is_zero_sum: bool = False
     time_limit: float = 600.0
 
     @property
     def traits(self) -> Traits:
-        # Where scores do cancel, a return less the others' mean would count each point twice.
-        return Traits(self.seats, has_chance=True, has_scores=self.has_scores, is_simulator=True)
+        return Traits(
+            self.seats,
+            has_chance=True,
+            has_scores=self.has_scores,
+            is_zero_sum=self.is_zero_sum or not self.has_scores,
+            is_simulator=True,
+        )
 
     def __call__(self, *_: Any) -> NoReturn:
         """Stands where a game's factory of worlds would."""
@@ -82,9 +88,7 @@ class Outcome(NamedTuple):
 
     returns: tuple[float, ...] | None = None
     failure: str | None = None
-    unmade: int | None = (
-        None  # which parcel failed before the game: 0 for the function, or a seat + 1
-    )
+    unmade: int | None = None  # what failed before the game: 0 for the function, or a seat + 1
     draws: float = 0.0  # stands for the global generators' states at the end
 
 
@@ -105,6 +109,12 @@ def _read_returns(given: Any, seats: int) -> tuple[float, ...]:
     return returns
 
 
+def _seed_globals(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed)  # noqa: NPY002
+    (torch if torch.cuda.is_initialized() else torch.default_generator).manual_seed(seed)
+
+
 def _play_request(request: Any, held: dict[str, Any], say: Callable[[Any], Any]) -> Outcome:
     """Makes a game's players and plays it. It says how far it has got, in case it dies."""
     digests, new, dropped, seed = request
@@ -117,14 +127,13 @@ def _play_request(request: Any, held: dict[str, Any], say: Callable[[Any], Any])
             if isinstance(held[digest], bytes):
                 say(stage)
                 held[digest] = pickle.loads(held[digest])
-        random.seed(seed)  # after any imports, which may draw
-        np.random.seed(seed)  # noqa: NPY002
-        torch.manual_seed(seed)
+        _seed_globals(seed + 2**31)
         players = []
         for stage, digest in enumerate(digests[1:], 1):
             say(stage)
             players.append(held[digest]())
         say(stage := None)
+        _seed_globals(seed)  # again, so that a deal's chance is the same whoever plays it
         returns = _read_returns(held[digests[0]](players, seed), len(digests) - 1)
     except Fault as fault:
         return Outcome(None, str(fault), stage)
@@ -232,7 +241,7 @@ def play_outcomes(
     loaders: Mapping[Any, Loader],
     waiting: deque[Table],
     executor: Any = None,
-) -> Iterator[list[tuple[Table, Outcome]]]:
+) -> Generator[list[tuple[Table, Outcome]], None, None]:
     """Yields games as they end, or nothing after a while. The caller may edit `waiting`."""
     call, pending = uuid.uuid4().hex, dict[futures.Future[Outcome], Table]()
     pool = futures.ThreadPoolExecutor(threads.n_threads()) if executor is None else None
@@ -291,7 +300,7 @@ def _explain_unsent(simulator: Simulator, failure: str | None) -> ArenaError:
     )
 
 
-def _choose_other_table(failed: Sequence[TableResult], waiting: deque[Table]) -> bool:
+def _try_others(failed: Sequence[TableResult], waiting: deque[Table]) -> bool:
     """Puts first a table that lacks a player who was in all these games, if there is one."""
     suspects = _list_suspects(failed)
     other = next((table for table in waiting if suspects - {*table.players}), None)
@@ -327,11 +336,15 @@ def play_tables(
             "need longer raise time_limit, and run this again."
         )
 
+    must_cancel = simulator.has_scores and simulator.is_zero_sum
     games = play_outcomes(simulator, loaders, waiting, executor)
     try:
         for ended in games:
             results, errors = [], list[ArenaError]()
             for table, (returns, failure, stage, _) in ended:
+                if returns and must_cancel and abs(sum(returns)) > 1e-4 * sum(map(abs, returns)):
+                    failure = f"returned {returns}, which do not cancel as is_zero_sum says"
+                    returns = None
                 if returns:
                     _working.add(simulator.name)
                     results += [*failed, TableResult(table, returns)]
@@ -355,11 +368,10 @@ def play_tables(
             if simulator.name in _working:
                 if len(failed) >= _LATER_FAILURES and not _list_suspects(failed):
                     raise refuse()
-            elif len(failed) >= _FIRST_FAILURES and waiting:
-                if not _choose_other_table(failed, waiting):
-                    raise refuse()
+            elif len(failed) >= _FIRST_FAILURES and waiting and not _try_others(failed, waiting):
+                raise refuse()
     finally:
-        games.close()  # type: ignore[attr-defined]
+        games.close()
     if failed and simulator.name not in _working:
         raise refuse()
     yield failed

@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import cloudpickle
 import numpy as np
 import pandas as pd
+import cloudpickle
 import pytest
 import torch
 from stocking import make_run
@@ -158,9 +159,9 @@ def test_a_roster_serves_a_later_round_without_loading():
 
 def test_a_workers_task_is_cut_by_its_bytes(monkeypatch):
     monkeypatch.setattr(remote, "_TASK_BYTES", 2 * len(cloudpickle.dumps(searcher(0))))
-    sent, submit = [], remote._Workers.submit
+    sent, submit = [], remote.Workers.submit
     monkeypatch.setattr(
-        remote._Workers, "submit", lambda self, r: sent.append(len(r.agents)) or submit(self, r)
+        remote.Workers, "submit", lambda *a: sent.append(len(cloudpickle.loads(a[-1]).agents)) or submit(*a)
     )
     monkeypatch.setattr(remote, "_FIRST_GAMES", 10**6)
     with ThreadPoolExecutor(1) as executor:

@@ -238,7 +238,7 @@ class Recognizer:
         has_changed: Callable[[str], bool],
         take_sample: Callable[[], Sample],
     ) -> _Finding:
-        """Finds the label of a simulator's or its player's code. A new `digest` may keep the last."""
+        """Finds the label of a simulator's or a player's code. A new digest may keep the last."""
         records = self._records(rules)
         labels = sorted(records.get(subject, ()), key=lambda x: not self._sightings.holds(code, x))
         held = [label for label in labels if self._sightings.holds(code, label)]

@@ -107,7 +107,7 @@ def digest_code(root: Any, with_arrays: bool = False) -> str:
 
 
 def _play_alone(simulator: Simulator, player: Player, seeds: Sequence[int]) -> list[Any]:
-    """Returns how a game with this player in every seat ends under each seed, or None if it fails."""
+    """Returns how a game with this player in every seat ends for each seed. None is a failure."""
     tables = deque(Table((0,) * simulator.seats, seed) for seed in seeds)
     ended = [end for some in play_outcomes(simulator, {0: player.loader}, tables) for end in some]
     ended.sort(key=lambda end: end[0].deal)
