@@ -8,7 +8,7 @@ import json
 import math
 import re
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from typing import Any
 from tracking import DamagedError
 from tracking._shared import sqlite
 
-from .conditions import is_scored
+from .conditions import count_table_seats, is_scored
 from .schema import FORMATS, RETURNS, SCHEMA
 
 _HEX = re.compile(r"[0-9a-f]+")
@@ -52,6 +52,11 @@ def _is_part(part: Any) -> bool:
     return hashed and all(map(_is_count, counts)) and (opening is None or _is_count(opening))
 
 
+def list_seated(row: tuple[Any, ...]) -> Sequence[str]:
+    """Returns the players' ids in a row of games: a pair's, or a table's, which follow its deal."""
+    return row[1:3] if isinstance(row[1], str) else str(row[2]).split(",")
+
+
 def _check_result(row: tuple[Any, ...]) -> str | None:
     rules, first, second, _, start, games, wins1, wins2, draws, moves, text = row
     if min(start, wins1, wins2, draws, moves) < 0:
@@ -75,11 +80,27 @@ def _check_result(row: tuple[Any, ...]) -> str | None:
     return None
 
 
+def _check_seating(row: tuple[Any, ...]) -> str | None:
+    rules, deal, players, text, failure, moves, cut_off, _ = row
+    if (seats := len(players.split(","))) != count_table_seats(rules) or seats < 2:
+        return "it does not have a player for each seat"
+    if min(deal, moves) < 0 or cut_off not in (0, 1):
+        return "its deal or a count is damaged"
+    if (text is None) == (failure is None):
+        return "it must have either returns or a failure"
+    returns = [0] * seats if text is None else _parse(text)
+    if not isinstance(returns, list) or len(returns) != seats or not all(map(_is_number, returns)):
+        return "its returns are damaged"
+    return None
+
+
 def _check_row(table: str, row: tuple[Any, ...]) -> str | None:
     """Says why a row is damaged though its values have the schema's types."""
     match table, row:
         case "results", _:
             return _check_result(row)
+        case "seatings", _:
+            return _check_seating(row)
         case "players", (_, text):
             if not isinstance(spec := _parse(text), dict):
                 return "its spec is not a JSON object"
@@ -147,7 +168,7 @@ class SoundRows:
         for row in filter(wanted, db.execute(f"SELECT * FROM {table}")):
             if not all(map(isinstance, row, types)):
                 fault: str | None = "a value has the wrong type"
-            elif table == "games" and not named.issuperset(row[1:3]):
+            elif table in ("games", "seatings") and not named.issuperset(list_seated(row)):
                 fault = "a player has no name"
             else:
                 fault = _check_row(table, row[: len(types)])

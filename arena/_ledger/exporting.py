@@ -13,7 +13,8 @@ from tracking._extension.extensions import Table
 
 from ..ratings.results import RETURN
 from . import names, ratings
-from .conditions import conditions_of
+from .conditions import conditions_of, count_table_seats
+from .seatings import mark_games
 from .tables import Ledger
 
 _SEATS = ["player1", "player2"]
@@ -45,6 +46,24 @@ def _count_repeats_once(games: pd.DataFrame) -> pd.DataFrame:
     return pd.concat(parts).sort_values(_SEATS, kind="stable")
 
 
+def _tabulate_pairs(games: pd.DataFrame, labels: Mapping[str, str]) -> tuple[Any, Any]:
+    """Returns the types and the columns of the export of a league of pairs."""
+    games = _count_repeats_once(games)
+    columns: dict[str, Any] = {seat: [labels[p] for p in games[seat]] for seat in _SEATS}
+    columns |= {count: games[count].to_numpy(np.int64) for count in (*_COUNTS, "times")}
+    line = games["opening"].to_numpy(float)
+    columns["opening"] = np.ma.array(np.nan_to_num(line), np.int64, mask=np.isnan(line))
+    returns = {RETURN: games[RETURN].to_numpy(float)} if RETURN in games else {}
+    return _TYPES | dict.fromkeys(returns, "float64"), columns | returns
+
+
+def _tabulate_seats(games: pd.DataFrame, labels: Mapping[str, str]) -> tuple[Any, Any]:
+    """The same for a league of tables, which has a row for each seat of each game."""
+    types = {"rules": "string", **games.dtypes.astype(str), "player": "string"}
+    columns = {column: games[column].to_numpy() for column in games}
+    return types, columns | {"player": [labels[player] for player in games["player"]]}
+
+
 def tabulate_results(runs: Sequence[str]) -> Iterator[Table]:
     """Yields a table of these runs' games for each league, since one fit must never mix two.
 
@@ -67,19 +86,16 @@ def tabulate_results(runs: Sequence[str]) -> Iterator[Table]:
             labels = ledger.names(current | own)
             games = ledger.details(rules)
             if not everything:
-                ours = games[_SEATS].isin(list(own)).any(axis=1)
+                ours = mark_games(games, list(own), "any")
                 if not ours.any():
                     continue
                 others = [player for player, name in labels.items() if _find_run(name) is None]
-                games = games[ours | games[_SEATS].isin(others).all(axis=1)]
-            games = _count_repeats_once(games)
-            columns: dict[str, Any] = {seat: [labels[p] for p in games[seat]] for seat in _SEATS}
-            columns |= {count: games[count].to_numpy(np.int64) for count in (*_COUNTS, "times")}
-            line = games["opening"].to_numpy(float)
-            columns["opening"] = np.ma.array(np.nan_to_num(line), np.int64, mask=np.isnan(line))
-            returns = {RETURN: games[RETURN].to_numpy(float)} if RETURN in games else {}
-        types = _TYPES | dict.fromkeys(returns, "float64")
-        yield rules, types, {"rules": rules, **columns, **returns}
+                games = games[ours | mark_games(games, others, "all")]
+            if games.empty:  # all have failed
+                continue
+            tabulate = _tabulate_seats if count_table_seats(rules) else _tabulate_pairs
+            types, columns = tabulate(games, labels)
+        yield rules, types, {"rules": rules, **columns}
 
 
 def describe_rating(run: str, idx: int, rating: Mapping[str, Any]) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from tracking._extension import stored_ratings
 from tracking._extension.extensions import PackedSnapshots, Predicate
 from tracking._shared import sqlite
 
-from .checking import SoundRows, list_columns, open_ledger
+from .checking import SoundRows, list_columns, list_seated, open_ledger
 from .conditions import conditions_of
 from .names import snapshot_name, split_name
 from .schema import FORMATS, GAME, SCHEMA, code_of, subject_of
@@ -76,18 +76,20 @@ def _choose_players(
 
 
 def _find_connected(
-    db: sqlite3.Connection, allowed: Iterable[str], own: set[str], anchors: set[_Seat]
+    db: sqlite3.Connection, tables: list[str], allowed: Iterable[str], own: set[str], anchors: set[_Seat]
 ) -> set[_Seat]:
     """Returns the players that games tie to `own` or to `anchors`, by way of `allowed` ones."""
     reached, allowed = set(anchors), set(allowed)
     opponents: dict[_Seat, set[str]] = {}
-    for rules, first, second in db.execute("SELECT DISTINCT rules, player1, player2 FROM results"):
-        if first in allowed and second in allowed:
-            for player, opponent in ((first, second), (second, first)):
-                if player in own or opponent in own:
-                    reached.add((rules, player))
+    query = "SELECT DISTINCT rules, player1, player2 FROM results"
+    query += " UNION SELECT rules, 0, players FROM seatings" * ("seatings" in tables)
+    for row in db.execute(query):
+        if allowed.issuperset(seated := list_seated(row)):
+            for player in seated:
+                if own.intersection(seated):
+                    reached.add((row[0], player))
                 else:
-                    opponents.setdefault((rules, player), set()).add(opponent)
+                    opponents.setdefault((row[0], player), set()).update(seated)
     waiting = list(reached)
     while waiting:
         rules, _ = seat = waiting.pop()
@@ -108,14 +110,14 @@ def write_ledger(
         names, own, anchors = _choose_players(SoundRows(db), held, shared, lacks)
         if not own:
             return []
-        seats = _find_connected(db, names, own, anchors)
+        seats = _find_connected(db, source.tables, names, own, anchors)
         players, leagues = own | {player for _, player in seats}, {rules for rules, _ in seats}
         specs = list(source.read("players", lambda row: row[0] in players))
         subjects = {GAME, *(subject_of(json.loads(row[1])) for row in specs)}
         codes = {code_of(json.loads(row[1])) for row in specs}
 
         def is_between(row: tuple[str, ...]) -> bool:
-            return (row[0], row[1]) in seats and (row[0], row[2]) in seats
+            return all((row[0], player) in seats for player in list_seated(row))
 
         def is_played(game: str) -> bool:
             return any(f"{rules}/".startswith(f"{game}/") for rules in leagues)
@@ -165,7 +167,7 @@ def merge(theirs: Path, ours: Path, *, packed: bool) -> tuple[int, list[str]]:
                 rows = db.execute(f"SELECT * FROM {table}") if packed else source.read(table)
                 added[table] = _insert_rows(target, table, rows)
     problems = [f"{theirs} was merged without {source.describe_faults()}."] if source.faults else []
-    return added.get("results", 0), problems
+    return added.get("results", 0) + added.get("seatings", 0), problems
 
 
 def join_ratings(ours: Mapping[str, list[Any]], theirs: Mapping[str, list[Any]]) -> dict[str, Any]:

@@ -19,6 +19,7 @@ from ..ratings import Fit, fitting, quasi_variances
 from . import conditions
 from .conditions import BOOK_MARK, Conditions, conditions_of
 from .schema import LABEL
+from .seatings import list_players
 from .tables import Identity, Ledger, spec_of
 from .versions import Versions
 
@@ -69,7 +70,7 @@ class Fitter:
     def fit(self) -> Fit | None:
         """Returns the fit, by the players' names, or None if the anchor has no games."""
         results = self.ledger.details(self.rules)
-        if self.anchor not in results.player1.cat.categories:
+        if self.anchor not in list_players(results):
             return None
         if self._fitted is None or self._fitted[0] is not results:
             self._fitted = None  # so that the two are not in memory together

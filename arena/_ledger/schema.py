@@ -42,6 +42,11 @@ _SECOND = (
         code TEXT NOT NULL, at INTEGER NOT NULL, label TEXT NOT NULL, changed INTEGER NOT NULL,
         PRIMARY KEY (code, at, label)
     ) WITHOUT ROWID""",
+    """CREATE TABLE seatings (
+        rules TEXT NOT NULL, deal INTEGER NOT NULL, players TEXT NOT NULL, returns TEXT,
+        failure TEXT, moves INTEGER NOT NULL, cut_off INTEGER NOT NULL, digest TEXT,
+        PRIMARY KEY (rules, deal, players)
+    ) WITHOUT ROWID""",
 )
 FORMATS = (_FIRST, _SECOND)  # what each format adds to the one before
 SCHEMA = (*_FIRST, *_SECOND)

@@ -24,14 +24,16 @@ from tracking._shared import sqlite
 
 from .. import schedules
 from .._errors import ArenaError
-from ..ratings.results import COLUMNS, FIXED, list_tallies
-from .conditions import BOOK_MARK
+from ..ratings.results import FIXED, list_tallies
+from .conditions import BOOK_MARK, count_table_seats
 from .reading import Reading, filter_league
 from .schema import FORMATS, RETURNS
+from .seatings import Seatings, list_player_columns
 from .versions import Row, Sightings
 
 if TYPE_CHECKING:
     from ..evaluator import Result
+    from ..evaluator.tables import TableResult
 
 # Raise this when the same games would get other ratings or errors, so that stored ones are redone.
 _FIT = 3
@@ -91,6 +93,16 @@ def _list_kept_rows(result: Result, lines: Iterator[Any]) -> Iterator[tuple[Any,
         yield sample.number, sample.winner, _dump_json(moves), sample.forfeit
 
 
+def _make_seating_row(result: TableResult) -> tuple[Any, ...]:
+    """Returns a game at a table as its row, from `deal` on."""
+    (players, deal), actions = result.table, result.actions
+    returns = result.returns and _dump_json(list(map(float, result.returns)))
+    failure = None if returns else (result.failure or "failed").encode(errors="replace").decode()
+    digest = None if actions is None else hashlib.sha256(repr(actions).encode()).hexdigest()[:16]
+    seated = ",".join(map(str, players))
+    return deal, seated, returns, failure, int(result.moves), int(result.is_cut_off), digest
+
+
 @dataclass(frozen=True)
 class Identity:
     """Who a player is in the ledger. Players with the same `spec` are one, whatever their names."""
@@ -117,6 +129,7 @@ class Ledger:
         # The rules of `_reading`, and how many rows `results` had when that was last current.
         self._read = ("", 0)
         self._noting = threading.Lock()
+        self._seatings: dict[tuple[Any, ...], Seatings] = {}  # the last read, by what it was of
 
     @contextmanager
     def _open(self, *, write: bool = False) -> Iterator[sqlite3.Connection]:
@@ -177,7 +190,8 @@ class Ledger:
 
     def has_league(self, rules: str) -> bool:
         """Tells whether a game has results, with a book of openings or without."""
-        query = "SELECT 1 FROM results WHERE rules = ?1 OR rules BETWEEN ?2 AND ?2 || '~' LIMIT 1"
+        table = "seatings" if count_table_seats(rules) else "results"
+        query = f"SELECT 1 FROM {table} WHERE rules = ?1 OR rules BETWEEN ?2 AND ?2 || '~' LIMIT 1"
         return bool(self._select(query, (rules, rules + BOOK_MARK)))
 
     def series_starts(
@@ -220,11 +234,27 @@ class Ledger:
         rows = ((rules, *r.names, seed, 0, r.games, *r.wins, r.draws, r.moves) for r in results)
         return self._insert(f"results VALUES ({'?, ' * 10}NULL)", rows) > 0
 
+    def record_tables(self, rules: str, results: Sequence[TableResult]) -> None:
+        """Adds games at tables, but for any that another job has added first."""
+        rows = [(rules, *_make_seating_row(result)) for result in results]
+        self._insert("seatings VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
+
+    def seatings(self, rules: str, among: Sequence[str] = ()) -> Seatings:
+        """Returns a league's games at tables. Until one is added, the same object comes back."""
+        with self._open() as db:
+            count = db.execute("SELECT count(*) FROM seatings WHERE rules = ?", [rules]).fetchone()
+            if (key := (rules, count, *among)) not in self._seatings:
+                self._seatings = {key: Seatings(db, rules, among)}
+        return self._seatings[key]
+
     def details(self, rules: str, among: Sequence[str] = ()) -> pd.DataFrame:
         """Returns results by player id as `ratings.fit` takes them, with openings and repeats.
 
         The players' columns are categorical. Until a result is added, the same frame comes back.
+        A league that is played at tables has a row for each seat of each game.
         """
+        if count_table_seats(rules):
+            return self.seatings(rules, among).frame
         with self._open() as db:
             if among:
                 return Reading(db, rules, among).frame()
@@ -238,7 +268,7 @@ class Ledger:
     def details_by_name(self, rules: str, names: Mapping[str, str] | None = None) -> pd.DataFrame:
         """Returns `details` by the players' names."""
         frame, labels = self.details(rules), self.names(names)
-        seats = {seat: frame[seat].cat.rename_categories(labels) for seat in COLUMNS[:2]}
+        seats = {c: frame[c].cat.rename_categories(labels) for c in list_player_columns(frame)}
         frame = frame.assign(**seats)
         frame.attrs[FIXED] = [labels[player] for player in self.list_fixed() if player in labels]
         return frame
@@ -261,6 +291,8 @@ class Ledger:
     def fingerprint(self, rules: str) -> str:
         """Returns a short text that changes whenever a league gains results."""
         query = "SELECT count(*), total(moves), total(wins1) FROM results WHERE rules = ?"
+        if count_table_seats(rules):
+            query = query.replace("wins1", "deal % 65521").replace("results", "seatings")
         return "{}-{:.0f}-{:.0f}-v{}".format(*self._select(query, (rules,))[0], _FIT)
 
     def specs(self) -> dict[str, str]:
@@ -269,7 +301,8 @@ class Ledger:
 
     def rules(self) -> list[str]:
         """Returns the rules of every league that has results."""
-        query = "SELECT DISTINCT rules FROM results ORDER BY length(rules), rules"
+        both = "SELECT DISTINCT rules FROM results UNION SELECT DISTINCT rules FROM seatings"
+        query = f"SELECT rules FROM ({both}) ORDER BY length(rules), rules"
         return [rules for (rules,) in self._select(query)]
 
     def names(self, preferred: Mapping[str, str] | None = None) -> dict[str, str]:
@@ -305,7 +338,8 @@ class Ledger:
             SELECT name, player FROM names
             ORDER BY iif(
                 name IN (SELECT name FROM names GROUP BY name HAVING count(*) > 1),
-                (SELECT total(games) FROM results WHERE player1 = player),
+                (SELECT total(games) FROM results WHERE player1 = player)
+                    + (SELECT count(*) FROM seatings WHERE instr(players, player)),
                 0
             )
         """

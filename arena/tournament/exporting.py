@@ -12,6 +12,7 @@ from tracking._shared import Output
 
 from .._errors import ArenaError
 from .._ledger import Ledger
+from .._ledger.conditions import count_table_seats
 from .._ledger.notation import Game, load_kept_games
 
 # A game just as `Game` writes it. Any other tag, comment or variation is a user's work.
@@ -37,6 +38,8 @@ def prepare_output(given: str | os.PathLike[str], rules: Iterable[str]) -> Outpu
         raise ArenaError(f"Cannot tell what {path} should be; end it in .pgn or .sgf.")
     output = Output(path, ArenaError, _EXPORT.fullmatch, sealed=False)
     for name in rules:
+        if count_table_seats(name):
+            raise ArenaError(f"No moves of {name} are kept; `tracking export` writes its results.")
         _format_game(Game(name, ("", ""), (), None), path)
     path.parent.mkdir(parents=True, exist_ok=True)
     return output

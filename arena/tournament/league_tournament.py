@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 import time
 import warnings
@@ -29,6 +30,7 @@ from .scheduling import forecast, memory_use
 from .scheduling.adaptive_rounds import MOST_GAMES
 from .scheduling.roles import Roles
 from .scheduling.schedule import LARGEST_ROUND_ROBIN, Schedule
+from .table_rounds import TableRounds
 
 
 def _say(line: str) -> None:
@@ -115,10 +117,12 @@ class LeagueTournament:
         self._failed: dict[str, str] = {}
         names = {player.id: player.name for player in reversed(self._everyone)}
         self._fitter = Fitter(runner.ledger, book.rules, self._rungs[-1].id, names)
-        device = runner.devices[0]
-        self._worldfunc = league.make_worldfunc(device)
-        self._forecast = forecast.Forecast(self._worldfunc, self._players, device)
         self._meter: _RoundsMeter | None = None
+
+    @functools.cached_property
+    def _forecast(self) -> forecast.Forecast:
+        device = self._runner.devices[0]
+        return forecast.Forecast(self._league.make_worldfunc(device), self._players, device)
 
     @property
     def ladder(self) -> set[str]:
@@ -162,8 +166,8 @@ class LeagueTournament:
             line += f"; up to {MOST_GAMES} times that, if they differ widely in strength or style"
         _say(line)
         if first and self._runner.executor is None:
-            sample, chunksize = self._worldfunc(1), self._runner.chunksize
-            _say(memory_use.describe_memory(self._players, sample, chunksize))
+            sample = self._league.make_worldfunc(self._runner.devices[0])(1)
+            _say(memory_use.describe_memory(self._players, sample, self._runner.chunksize))
         if seconds > forecast.HOUR:
             _say(f"For a shorter tournament, use {self._suggest_shortcuts(games)}.")
         if first:
@@ -235,8 +239,13 @@ class LeagueTournament:
         if self._runner.progress:
             _say(standings.describe_scores(book.rules))
         self._runner.enter(book, self._everyone)
-        self._play()
-        self._runner.check_cut_offs(self._league, book, list(self._players))
+        if self._league.traits.has_tables:
+            rounds = TableRounds(self._league, self._players, self._runner, failed)
+            rounds.play(self._schedule, self._assign_roles, self._fitter)
+            rounds.report_lost_games()
+        else:
+            self._play()
+            self._runner.check_cut_offs(self._league, book, list(self._players))
         # An engine's rungs fail with it, and nothing can be counted from an anchor that has failed.
         anchored = self._rungs[-1].id not in failed
         failed_rungs = set() if anchored else {rung.id for rung in self._rungs[:-1]}

@@ -38,7 +38,7 @@ from .players.leagues import League
 from .players.player import CHEAP, Player
 
 # Within a chunk, results wait about this long for the ledger, whose commits wait for the disk.
-_COMMIT_SECONDS = 1.0
+COMMIT_SECONDS = 1.0
 EVERY_GAME = 2**40  # as `keep`
 _CPU = torch.device("cpu")
 _Rosters = defaultdict[int, LoadedAgents]
@@ -227,7 +227,7 @@ class RoundRunner:
             try:
                 for results, progress in steps:
                     waiting += results
-                    due = progress.chunks > chunks or time.monotonic() - committed > _COMMIT_SECONDS
+                    due = progress.chunks > chunks or time.monotonic() - committed > COMMIT_SECONDS
                     if waiting and due:
                         self._record(league, book, waiting, wanted)
                         waiting, chunks, committed = [], progress.chunks, time.monotonic()

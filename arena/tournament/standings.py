@@ -45,7 +45,9 @@ def _warn_of_caveats(fit: Fit, rules: str, players: Sequence[Player]) -> None:
 
 def describe_scores(rules: str) -> str:
     """Returns a line on what a league's scores are, if they are not simply its returns."""
-    line = f"{rules} is not zero-sum, so a score is a player's return less its opponent's."
+    many = (conditions.count_table_seats(rules) or 2) > 2
+    others = "the mean of the other seats'" if many else "its opponent's"
+    line = f"{rules} is not zero-sum, so a score is a player's return less {others}."
     return line * conditions.is_difference(rules)
 
 
@@ -87,9 +89,15 @@ def tabulate_league(fitter: Fitter, players: Sequence[Player]) -> pd.DataFrame:
     found["forfeits"] = [sum(n for name, _, n in lost if name == p) for p in found["player"]]
     if steps := {player.name: player.step for player in players if player.step is not None}:
         found["step"] = pd.array([steps.get(name) for name in found["player"]], "Int64")
-    if opened := count_random_openings(ledger, rules):
-        ids = {player.name: player.id for player in players}
-        found["random_openings"] = [opened.get(ids[name], 0) for name in found["player"]]
+    counts = {"random_openings": count_random_openings(ledger, rules)}
+    if conditions.count_table_seats(rules):
+        history = ledger.seatings(rules)
+        counts["failed"] = history.count_games(history.has_failed)
+        counts["cut_off"] = history.count_games(history.is_cut_off)
+    ids = {player.name: player.id for player in players}
+    for column, by_id in counts.items():
+        if any(by_id.values()):
+            found[column] = [by_id.get(ids[name], 0) for name in found["player"]]
     return found.sort_values(fitter.unit, ascending=False, kind="stable").set_index("player")
 
 
@@ -102,8 +110,8 @@ def join_leagues(leagues: Sequence[tuple[pd.DataFrame, Collection[str]]]) -> pd.
     for unit in ("eelo", "score") if {"eelo", "score"} <= {*found} else ():
         values = found.pop(unit)
         found.insert(list(found).index("stderr"), unit, values.to_numpy())
-    if "random_openings" in found:
-        found["random_openings"] = found["random_openings"].fillna(0).astype(int)
+    for column in {"random_openings", "failed", "cut_off"}.intersection(found):
+        found[column] = found[column].fillna(0).astype(int)
     is_rung = np.concatenate([table.index.isin(rungs) for table, rungs in leagues])
     found = found.iloc[np.argsort(is_rung, kind="stable")]
     labels, is_snapshot = found.index.to_numpy(object, copy=True), (found["run"] != "").to_numpy()

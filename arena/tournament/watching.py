@@ -115,6 +115,11 @@ class Watcher:
         self._has_default_games = isinstance(games, Default)
         self._device = hardware.resolve(device)
         self._league = leagues.make_league(_loading.read_params(self.run))
+        if self._league.traits.has_tables:
+            raise ArenaError(
+                f"The watcher rates worlds of two seats, and not {self._league.rules}; save "
+                "snapshots and run `arena play`, which plays only the games that new ones need."
+            )
         self.unit = find_unit(self._league.rules)
         self._anchor, self._ladder = anchor, check_ladder(ladder)
         self._extras = pair_with_names(players)

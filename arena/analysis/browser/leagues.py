@@ -12,6 +12,7 @@ import pandas as pd
 
 from ... import _labels
 from ..._errors import ArenaError
+from ..._ledger.conditions import count_table_seats
 from ..data import markup, table_columns, x_axes
 from ..data.leaderboards import format_ratings
 from ..data.league_fits import LeagueFit
@@ -104,6 +105,9 @@ def _render_crosstables(league: LeagueFit) -> Iterator[str]:
 
 
 def _render_games(league: LeagueFit) -> Iterator[str]:
+    if count_table_seats(league.rules):
+        yield "<p>Moves are kept only for worlds of two seats.</p>"
+        return
     eelo, labels, leaders = league.ratings["eelo"], league.labels, _LEADERS
     # A large tournament has kept millions, so only the leaders' are read.
     while len(kept := league.read_kept_games(eelo.index[:leaders])) < _GAMES:

@@ -13,7 +13,7 @@ from tracking._extension.stored_ratings import REFERENCE, anchor_of
 
 from ... import _labels
 from ..._errors import ArenaError
-from ..._ledger import Ledger, names, notation, ratings
+from ..._ledger import Ledger, names, notation, ratings, seatings
 from ...ratings import Fit, RatingWarning, fitting, graph
 from ...ratings.results import NumberedResults
 from . import units, variants
@@ -72,26 +72,27 @@ class LeagueFit:
         """The results, as `arena.ratings.fit` takes them."""
         games = Ledger().details_by_name(self.rules, self.names)
         players = [self.aliases.get(name, name) for name in self.searches.index]
-        if not games.player1.cat.categories.isin(players).any():
+        if not seatings.list_players(games).isin(players).any():
             raise ArenaError(
                 f"This store's ledger has no games of these snapshots in {self.rules}; "
                 "`arena play` plays them, and `tracking merge` brings another store's."
             )
         if self.others:
             return games
-        if (games := games[games.player1.isin(players) & games.player2.isin(players)]).empty:
+        if (games := games[seatings.mark_games(games, players, "all")]).empty:
             raise ArenaError(
                 "The selected snapshots have not played each other; leave out others=False, or "
                 "play them with `arena play`."
             )
-        met = sorted({*games.player1.unique(), *games.player2.unique()})
-        seats = {seat: games[seat].cat.set_categories(met) for seat in ("player1", "player2")}
+        columns = seatings.list_player_columns(games)
+        met = sorted({player for seat in columns for player in games[seat].unique()})
+        seats = {seat: games[seat].cat.set_categories(met) for seat in columns}
         return games.assign(**seats).reset_index(drop=True)
 
     @functools.cached_property
     def anchor(self) -> str | None:
         """The name of the player to count from, or None to count from the mean."""
-        players = list(self.games.player1.cat.categories)
+        players = list(seatings.list_players(self.games))
         if (published := self.names.get(self.anchor_id or "")) in players:
             return published
         if self.needs_anchor:

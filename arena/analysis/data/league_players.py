@@ -18,9 +18,10 @@ from tracking._shared import Selection, list_patterns
 
 from ..._errors import ArenaError
 from ..._ledger import Ledger, ratings
-from ..._ledger.conditions import conditions_of
+from ..._ledger.conditions import conditions_of, count_table_seats
 from ..._ledger.names import find_snapshot, selects_snapshot, snapshot_name
 from ..._ledger.ratings import Rating
+from ..._ledger.seatings import list_players
 from ..._ledger.versions import version_of
 from ...ratings import Fit, RatingWarning
 from . import rating_channels, run_tables, snapshot_tables, variants
@@ -42,7 +43,7 @@ class _PlayerFinder:
                     self._by_weights.setdefault(spec["sha256"], []).append((player, spec))
         self._leagues: dict[str, list[str]] = {}
         for rules in ledger.rules():
-            for player in ledger.details(rules).player1.cat.categories:
+            for player in list_players(ledger.details(rules)):
                 self._leagues.setdefault(player, []).append(rules)
 
     def list_players(self, run: str, idx: int, metadata: dict[str, Any]) -> list[Rating]:
@@ -224,7 +225,8 @@ def results(selection: Selection = "*", *, others: bool = True, **filters: Any) 
         `game`, and if the game has scores `return1`. A snapshot is named `RUN:SNAPSHOT@NODES`.
         Identical snapshots are one player, named after the first, and `attrs["aliases"]` gives that
         name for each of the others. `attrs["rules"]` is the league, and `attrs["anchor"]` the
-        player that `fit` counts from.
+        player that `fit` counts from. With more seats, or a simulator, a row is one `seat` of a
+        `game`, with its `player`, `deal`, and `place` or `return`.
 
     Raises:
         ArenaError: Where `fit` does.
@@ -305,6 +307,8 @@ def games(selection: Selection = "*", **filters: object) -> pd.DataFrame:
         ArenaError: If the runs are not rated or play in several leagues, or no moves were kept.
     """
     league = find_rated_league(selection, filters)
+    if count_table_seats(league.rules):
+        raise ArenaError(f"No moves of {league.rules} are kept; `analysis.results` has its games.")
     if (frame := league.read_kept_games()).empty:
         raise ArenaError(
             f"The ledger holds no moves for these snapshots in {league.rules}; "

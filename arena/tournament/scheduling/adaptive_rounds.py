@@ -159,12 +159,12 @@ class ToTarget:
         if roles.anchor not in played.index:
             return added
         if target:
-            errors = _list_errors(roles, fitter)
+            errors = list_errors(roles, fitter)
             worst = f"is {errors.max():.3g}" if errors.max() < np.inf else "is unbounded"
             missed = f"The largest error {worst}, above the target, and"
             if errors.max() <= target:
                 return added
-            chance = _list_errors(roles, fitter, by_chance=True).max() / target
+            chance = list_errors(roles, fitter, by_chance=True).max() / target
             if why := self._why_hopeless(roles, before, chance):
                 warnings.warn(f"{missed} {why}.", RatingWarning, 1)
                 return added
@@ -242,7 +242,7 @@ class ToScoreTarget(ToTarget):
             if errors.max() < np.inf:
                 # It goes no further than it takes to show that the target is out of reach.
                 excess = errors.max() / self.target
-                chance = _list_errors(roles, fitter, by_chance=True).max() / self.target
+                chance = list_errors(roles, fitter, by_chance=True).max() / self.target
                 if (futile := _HOPELESS_SCORES * chance) > 1:
                     excess = min(excess, futile)
                 more = max(more, min((_SPARE * excess) ** 2 - 1, _MOST_GROWTH) * spent)
@@ -267,7 +267,7 @@ def _fit_budget(added: np.ndarray, charged: np.ndarray, most: int) -> np.ndarray
     return added + added.T
 
 
-def _list_errors(roles: Roles, fitter: Fitter, *, by_chance: bool = False) -> pd.Series:
+def list_errors(roles: Roles, fitter: Fitter, *, by_chance: bool = False) -> pd.Series:
     """Returns each selected player's error, which is infinite if it is unrated or only a bound.
 
     With `by_chance`, it is without the part that comes from the choice of opponents.

@@ -22,6 +22,8 @@ from .roles import Roles
 KINDS = ("round-robin", "gauntlet", "adaptive")
 LADDERS = ("near", "full", "off")
 LARGEST_ROUND_ROBIN = 50  # snapshots, unless one is asked for
+# At tables, the default aim for an error, as a share of one game's deviation.
+_SIMULATOR_ERROR, _RANKED_ERROR, _SCORED_ERROR = 1 / 8, 1 / 16, 1 / 32
 
 
 def check_ladder(ladder: str) -> str:
@@ -45,6 +47,7 @@ class Schedule:
     to_precision: bool = False
     is_scored: bool = False
     is_thinned: bool = False  # a large league with scores plays only a part of its round robin
+    table_error: float = 0.0  # at tables, the aim that takes the place of `games`, if any
 
     @classmethod
     def from_options(
@@ -80,6 +83,8 @@ class Schedule:
     def adapt_to_league(self, league: League) -> Schedule:
         """Returns the schedule with what the options leave open suited to a league."""
         large = self.is_default and len(league.snapshots) > LARGEST_ROUND_ROBIN
+        if league.traits.has_tables:
+            return self._adapt_to_tables(league, large)
         if not league.traits.has_scores:
             return replace(self, kind="adaptive", to_precision=True) if large else self
         games, kind = self.games, "round-robin" if large else self.kind
@@ -87,8 +92,21 @@ class Schedule:
             games = scored_games.choose_games(league.make_worldfunc())
         return replace(self, kind=kind, games=games, is_scored=True, is_thinned=large)
 
+    def _adapt_to_tables(self, league: League, is_large: bool) -> Schedule:
+        traits, games, error = league.traits, self.games, 0.0
+        if traits.is_simulator:
+            is_open = self.is_default or (self.has_default_games and self.kind == "gauntlet")
+            error = _SIMULATOR_ERROR * is_open
+        elif is_large:
+            error = _SCORED_ERROR if traits.has_scores else _RANKED_ERROR
+        elif traits.has_scores and self.has_default_games:
+            games = scored_games.choose_games(league.make_worldfunc())
+        return replace(self, games=games, is_scored=traits.has_scores, table_error=error)
+
     def describe_shortcut(self) -> str:
         """Returns the words for what a large league plays in place of a round robin, if it does."""
+        if self.table_error not in (0, _SIMULATOR_ERROR):
+            return "an adaptive schedule"
         if self.is_thinned:
             each = 2 * scored_games.FULL_OPPONENTS * self.games
             return f"about {each:,} games for each, spread evenly over the others"
