@@ -76,7 +76,11 @@ def _choose_players(
 
 
 def _find_connected(
-    db: sqlite3.Connection, tables: list[str], allowed: Iterable[str], own: set[str], anchors: set[_Seat]
+    db: sqlite3.Connection,
+    tables: list[str],
+    allowed: Iterable[str],
+    own: set[str],
+    anchors: set[_Seat],
 ) -> set[_Seat]:
     """Returns the players that games tie to `own` or to `anchors`, by way of `allowed` ones."""
     reached, allowed = set(anchors), set(allowed)

@@ -57,7 +57,9 @@ class Seatings:
                 for players in (self.players[rows], np.sort(self.players[rows], axis=1))
             )
             varies = pd.Series(self._digests[rows]).groupby(seating).transform("nunique") > 1
-            marked[rows] = pd.Series(seating).duplicated() & ~varies.groupby(company).transform("any")
+            marked[rows] = pd.Series(seating).duplicated() & ~varies.groupby(company).transform(
+                "any"
+            )
         return marked
 
     @functools.cached_property

@@ -24,8 +24,8 @@ from .._errors import ArenaError, check_int, refuse_exits
 from .._kernels import hardware
 from .._ledger import Ledger, ratings
 from .._ledger.conditions import is_difference, is_scored
-from .._params import FULL_PRECISION
-from ..agents import Engine, ReferenceAgent
+from .._params import FULL_PRECISION, LANGUAGE
+from ..agents import Engine, ReferenceAgent, opponents
 from ..ratings import RatingWarning, head_to_head, sequential
 from ..ratings.head_to_head import Match
 from ..ratings.sequential import SequentialTest
@@ -39,6 +39,9 @@ from .players.leagues import League
 from .players.player import Player
 from .players.recognition import Recognizer
 from .rounds import RoundRunner, connect_executor
+from .scheduling.roles import Roles
+from .scheduling.schedule import Schedule
+from .table_rounds import TableRounds
 
 _GAMES = 128  # from each seat
 _BUDGET_IN_FIXED_TESTS = 5
@@ -73,13 +76,23 @@ def _find_league(fixed: FixedPlayers, asked: dict[str, Any]) -> League:
     return leagues.make_league_for_game(**asked)
 
 
+def _foresee_leagues(named: list[tuple[Any, Any]], asked: dict[str, Any]) -> list[League]:
+    """Returns the league, if it is known before the players are made, as a simulator's must be."""
+    texts = [str(given) for _, given in named if isinstance(given, str | int)]
+    light = [t for t in texts if not (opponents.is_named(t) or t.startswith(f"{LANGUAGE}:"))]
+    with contextlib.suppress(ArenaError), contextlib.ExitStack() as stack:  # it is raised later
+        return [_find_league(FixedPlayers(None, [(None, t) for t in light], "off", stack), asked)]
+    return []
+
+
 class _HeadToHead:
     """Two players' games with each other in the ledger, and the playing of more."""
 
     def __init__(self, league: League, book: Book, pair: list[Player], runner: RoundRunner) -> None:
         self._league, self._book, self._runner = league, book, runner
         # Each batch would otherwise load the two again.
-        self._players = {p.id: dataclasses.replace(p, load=functools.cache(p.load)) for p in pair}
+        cached = (dataclasses.replace(p, load=functools.cache(p.load)) for p in pair)
+        self._players = {p.id: p for p in (pair if league.simulator else cached)}
         self._ids, self._names = list(self._players), [player.name for player in pair]
         runner.enter(book, pair)
 
@@ -110,10 +123,45 @@ class _HeadToHead:
         a, b = self._names
         return dataclasses.replace(found, a=a, b=b, is_difference=is_difference(self._book.rules))
 
+    def report_lost_games(self) -> None:
+        """Warns of games that were cut off, repeated or forfeited."""
+        self._runner.check_cut_offs(self._league, self._book, self._ids)
+        games = schedules.played(self._ids, self._read_results()).to_numpy().sum()
+        if repeats := games - round(2 * self.count_pairs()):
+            message = f"{repeats:,} games repeat another move for move, and count only once"
+            warnings.warn(f"{message}; give more openings to learn more.", RatingWarning, 3)
+        names = dict(zip(self._ids, self._names, strict=True))
+        standings.report_forfeits(self._runner.ledger, self._book.rules, names, among=True)
+
     def choose_budget(self, test: SequentialTest) -> int:
         """Returns the games from each seat at which a test gives up, unless it is told."""
         pairs = test.estimate_pairs(sequential.count_outcomes(self._read_results(), self._ids[0]))
         return min(_BUDGET_IN_FIXED_TESTS * max(pairs, test.next_look(0)), _MOST_GAMES)
+
+
+class _TableMatch(_HeadToHead):
+    """The same in a league that is played at tables, where the two share the seats."""
+
+    def _make_rounds(self, failed: dict[str, str]) -> TableRounds:
+        return TableRounds(self._league, self._players, self._runner, failed, among=True)
+
+    def play(self, games: int) -> None:
+        """Plays whole deals, until there have been twice `games` in all."""
+        failed: dict[str, str] = {}
+
+        def assign_roles() -> Roles:
+            for player, reason in failed.items():
+                raise ArenaError(f"{self._players[player].name} failed: {reason}")
+            return Roles(self._ids, [], [], self._ids[1], {}, {})
+
+        schedule = Schedule("round-robin", games, None, None, "off")
+        self._make_rounds(failed).play(schedule, assign_roles)
+        if self._read_results().empty:
+            self.report_lost_games()
+            raise ArenaError("All of their games have failed; mend that, and give more games.")
+
+    def report_lost_games(self) -> None:
+        self._make_rounds({}).report_lost_games()
 
 
 def _play_until_verdict(
@@ -172,6 +220,9 @@ def match(
 
     A game with scores is judged by `a`'s mean return, and `sprt` is in the game's own units.
 
+    With more than two seats, or a simulator, the two share the seats evenly over each deal. They
+    play twice `games` in all, rounded up to whole deals, and there is no `sprt`.
+
     Args:
         a: The player that is in question: a snapshot such as `RUN:3` or `RUN:3@16`, a run for its
             newest snapshot, a rung, an engine, a registered agent's name, or any agent. A Python
@@ -228,8 +279,11 @@ def match(
         hardware.list_devices(device)
     with refuse_exits(), contextlib.ExitStack() as stack:
         named = [_pair_with_name(a, "a"), _pair_with_name(b, "b")]
-        fixed = FixedPlayers(None, named, "off", stack, [search])
-        league = _find_league(fixed, {"game": game, "boardsize": boardsize, "max_moves": max_moves})
+        asked = {"game": game, "boardsize": boardsize, "max_moves": max_moves}
+        fixed = FixedPlayers(None, named, "off", stack, [search], _foresee_leagues(named, asked))
+        league = _find_league(fixed, asked)
+        if (has_tables := league.traits.has_tables) and sprt is not None:
+            raise ArenaError(f"sprt is for worlds of two seats, not {league.rules}; give games.")
         unit = "score" if is_scored(league.rules) else None
         test = None if sprt is None else SequentialTest.from_options(sprt, alpha, beta, unit)
         fixed.check([league], progress)
@@ -252,19 +306,14 @@ def match(
         else:
             _registry.check_game(league.params)
         book = Openings(openings).make_book(league)
-        series = _HeadToHead(league, book, pair, runner)
+        series = (_TableMatch if has_tables else _HeadToHead)(league, book, pair, runner)
         if test:
             found = _play_until_verdict(series, test, most, Meter() if progress else None)
         else:
             series.play(most or _GAMES)
             found = series.summarise(None)
-        names = {player.id: player.name for player in pair}
-        runner.check_cut_offs(league, book, list(names))
-        if repeats := found.games - round(2 * series.count_pairs()):
-            message = f"{repeats:,} games repeat another move for move, and count only once"
-            warnings.warn(f"{message}; give more openings to learn more.", RatingWarning, 2)
-        standings.report_forfeits(ledger, book.rules, names, among=True)
-        opened = standings.count_random_openings(ledger, book.rules, list(names))
+        series.report_lost_games()
+        opened = standings.count_random_openings(ledger, book.rules, [p.id for p in pair])
         found = dataclasses.replace(found, random_openings=max(opened.values(), default=0))
     if kept:
         ratings.refresh(recognizer.versions)

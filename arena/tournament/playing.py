@@ -78,6 +78,11 @@ def play(
     or `score-ANCHOR`. If it is not zero-sum, a return counts less the opponent's. All its rungs
     play in full, and a pair that a kill left with more games from one seat is evened up.
 
+    A game of more than two seats, or a simulator, is played at tables. Each pair shares twice
+    `games` games, and each deal is played in every rotation of the seats. No moves are kept. By
+    default a simulator plays until each error is 0.25 eElo, or an eighth of the returns' deviation,
+    or its player has had 256 games. Its anchor is as with the ladder off.
+
     In a book of over 100 openings each pair takes long strides, and the order of the lines does not
     matter. A PGN book's variations are left out, and of EPD's operations only `hmvc` and `fmvn` are
     read. A position may be followed by moves, as in `FEN moves e2e4`. The rungs' games that come
@@ -154,8 +159,8 @@ def play(
         bound. A game with scores has `score` in place of `eelo`, and a table of both kinds has both
         columns. `forfeits` counts games forfeited, but not resigned. `step` is there if any
         snapshot has one. If greedy policies have met, `random_openings` counts the games that began
-        with random moves. `label` is a short name such as `lr=0.01 #3`, made of what differs among
-        this table's runs.
+        with random moves. At tables, `failed` and `cut_off` count such games, if any. `label`
+        is a short name such as `lr=0.01 #3`, made of what differs among this table's runs.
 
     Raises:
         TournamentError: If some players failed. It is raised after the rest have been rated, and

@@ -12,7 +12,6 @@ from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import torch
 
 from tracking._shared import Meter
 
@@ -89,10 +88,9 @@ class TableRounds:
 
         runner, players = self._runner, self._players
         options: Any = {"executor": runner.executor, "on_error": note_failure}
-        if self._traits.is_simulator:
-            cpu = torch.device("cpu")
-            loaders: Any = {id_: functools.partial(p.load, cpu) for id_, p in players.items()}
-            yield from simulating.play_tables(self._league.simulator, loaders, planned, **options)
+        if simulator := self._league.simulator:
+            loaders = {player.id: player.loader for player in players.values()}
+            yield from simulating.play_tables(simulator, loaders, planned, **options)
             return
         home = runner.devices[0]
         worldfunc = self._league.make_worldfunc(runner.device if runner.executor else home)

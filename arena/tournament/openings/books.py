@@ -49,7 +49,9 @@ class Openings:
         if not self._lines:
             return Book(league.ledger_rules, [], [])
         if league.traits.has_tables:
-            raise ArenaError(f"Openings are for worlds of two seats, not {league.rules}; give none.")
+            raise ArenaError(
+                f"Openings are for worlds of two seats, not {league.rules}; give none."
+            )
         replaying.refuse_openings(league.traits)
         worldfunc = league.make_worldfunc()
         names: dict[tuple[Any, ...], list[Any]] = {}

@@ -46,7 +46,9 @@ def list_unfinished(history: Seatings, present: Sequence[str]) -> list[Table]:
     """Returns the games that a kill has left out of these players' deals."""
     rows = history.ids.isin(present)[history.players].all(axis=1)
     played, ids = defaultdict(list), list(history.ids)
-    for deal, order in zip(history.deals[rows].tolist(), history.players[rows].tolist(), strict=True):
+    for deal, order in zip(
+        history.deals[rows].tolist(), history.players[rows].tolist(), strict=True
+    ):
         played[deal].append(tuple(order))
     return [
         Table(tuple(ids[i] for i in order), deal)
