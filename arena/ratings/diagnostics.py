@@ -13,7 +13,7 @@ from scipy import special
 from . import solver
 from .misfit import Misfit
 from .results import Pairs
-from .standard_errors import Covariance
+from .standard_errors import Covariance, DenseCovariance
 
 _WORST_PAIRS, _MOST_UPSETS = 3, 30  # to name, and to examine
 _FALSE_REVERSALS = 0.05
@@ -70,7 +70,10 @@ def estimate_seat_shifts(pairs: Pairs, solution: solver.Solution) -> np.ndarray:
 
 
 def _find_reversals(
-    pairs: Pairs, parameters: np.ndarray, covariance: Covariance, leads: np.ndarray
+    pairs: Pairs,
+    parameters: np.ndarray,
+    covariance: Covariance | DenseCovariance,
+    leads: np.ndarray,
 ) -> Iterator[tuple[int, int, str, str]]:
     """Yields those who clearly beat a player that is clearly rated above them, the worst first.
 
@@ -97,7 +100,11 @@ def _find_reversals(
 
 
 def diagnose_misfit(
-    pairs: Pairs, found: Misfit, parameters: np.ndarray, covariance: Covariance, leads: np.ndarray
+    pairs: Pairs,
+    found: Misfit,
+    parameters: np.ndarray,
+    covariance: Covariance | DenseCovariance,
+    leads: np.ndarray,
 ) -> Iterator[Caveat]:
     """Yields a caveat if a clear misfit makes the ratings wrong about who beats whom.
 

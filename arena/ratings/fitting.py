@@ -15,8 +15,18 @@ import pandas as pd
 from scipy import optimize, special
 
 from .._errors import ArenaError
-from . import diagnostics, graph, misfit, opponent_errors, scores, solver, standard_errors
+from . import (
+    diagnostics,
+    graph,
+    misfit,
+    opponent_errors,
+    scores,
+    solver,
+    standard_errors,
+    table_fit,
+)
 from .results import FIXED, SEATLESS, NumberedResults, Pairs, Results
+from .seatings import Comparisons, Seatings, has_player_rows, pair_up_rows
 
 ELO_PER_EELO = 400 / math.log(10)
 # The errors need a dense matrix, which at this size takes 7 GB.
@@ -33,11 +43,12 @@ class FitState:
     group: np.ndarray
     origin: int | None
     parameters: np.ndarray
-    covariance: standard_errors.Covariance
+    covariance: standard_errors.Covariance | standard_errors.DenseCovariance
     # What stands for one eElo: with scores, half a game's standard deviation once deals are paired.
     # So n games of even players, or of any with scores, give a gap an error of 2·scale / √n.
     scale: float = 1.0
     dispersion: np.ndarray | None = None  # with scores, each pair's variance over the league's
+    due: np.ndarray | None = None  # at tables, what `low` was expected to take from each pair
 
     def estimate_pair_errors(self) -> np.ndarray:
         """Returns the standard error of each pair's mean return, in a game with scores."""
@@ -82,7 +93,8 @@ class Fit:
             `stderr` and `games`. The rating is NaN if no games connect the player to the anchor.
         anchor: The player at 0, or None if each group's ratings have mean 0.
         first_move: The first mover's advantage and its standard error, or None if it was not
-            fitted. With scores it is fitted unasked, wherever the seats allow.
+            fitted. With scores it is fitted unasked, wherever the seats allow. At tables it is the
+            first seat's over the mean of the others, and is also fitted if the places show it.
         bounds: The players whose perfect scores make their rating only a bound, each with
             `"lower"` or `"upper"`.
         groups: The sets of players that games connect, largest first. Ratings compare only within
@@ -172,12 +184,15 @@ class Fit:
             both seats. `score` is the player's share of the points, `expected` the share that the
             ratings give, and `residual` their signed deviance, which reads as so many standard
             deviations. With scores, `score` and `expected` are the player's mean return a game.
+            At tables a point is for finishing above the opponent, where the two did not tie for
+            last; or with scores, `score` is the gap that their returns show.
         """
         state = self._workings
         pairs, x, games = state.pairs, state.parameters, state.pairs.met
         margins = x[pairs.low] - x[pairs.high] + np.array([[1], [-1]]) * x[-1]
         if pairs.deals is None:
             points, due = pairs.points.sum(0), (pairs.games * special.expit(margins)).sum(0)
+            due = due if state.due is None else state.due
             deviance = special.kl_div(points, due) + special.kl_div(
                 abs(games - points), games - due
             )
@@ -359,36 +374,67 @@ def _fit_scores(
     return fitted, fault, solved.is_confounded
 
 
+def _check_results(results: Results) -> NumberedResults | Seatings:
+    if len(checked := Seatings(results) if has_player_rows(results) else NumberedResults(results)):
+        return checked
+    raise ArenaError("results holds no games between two players, so there is nothing to rate.")
+
+
 def fit_without_warnings(
     results: Results, anchor: Hashable | None = None, first_move: bool = False
 ) -> Fit:
     """As `fit`, but it only lists its warnings in the result, and raises none."""
-    checked, attrs = NumberedResults(results), getattr(results, "attrs", {})
-    seatless = attrs.get(SEATLESS)
+    results = pair_up_rows(results)
+    attrs, checked = getattr(results, "attrs", {}), _check_results(results)
+    seatless, most = attrs.get(SEATLESS), _MAX_PLAYERS
+    if isinstance(checked, Seatings):
+        most = table_fit.MAX_PLAYERS
+        seatless = checked.seat is None and (seatless or ["A table with no column `seat`"])
     if first_move and seatless:
         raise ArenaError(f"{seatless[0]} does not say who moved first, so that cannot be fitted.")
-    if not len(checked):
-        raise ArenaError("results holds no games between two players, so there is nothing to rate.")
     names, n = list(checked.players), len(checked.players)
-    if n > _MAX_PLAYERS:
-        raise ArenaError(f"{n:,} players are more than the {_MAX_PLAYERS:,} that can be rated.")
+    if n > most:
+        raise ArenaError(f"{n:,} players are more than the {most:,} that can be rated.")
     places = {name: i for i, name in enumerate(names)}
     if anchor is not None and anchor not in places:
         listed = diagnostics.abridge_names(names)
         raise ArenaError(f"The anchor {anchor!r} is not among the players: {listed}.")
     origin = None if anchor is None else places[anchor]
-    played, pairs = checked.pairs()
+    if isinstance(checked, Seatings):
+        pairs, games = (compared := Comparisons(checked)).pairs, checked.count_games()
+        played, repeats = replace(pairs, games=compared.shared), np.zeros(0)
+    else:
+        played, pairs = checked.pairs()
+        games, repeats = played.by_player(played.met, played.met), played.met - pairs.met
     found = graph.find_structure(pairs)
     pinned = np.unique(found.group, return_index=True)[1]
     if origin is not None:
         pinned[found.group[origin]] = origin
     begun = partial(FitState, pairs, played, found.group, origin)
     seats = True if first_move else False if seatless else None
-    if pairs.deals is None:
+    if isinstance(checked, Seatings):
+        draws = graph.share_virtual_draws(pairs, found)
+        solved = table_fit.solve(checked, compared, draws, pinned, first_move)
+        pairs, x, fault, advantage = (
+            solved.pairs,
+            solved.parameters,
+            solved.fault,
+            solved.first_move,
+        )
+        spread = solved.covariance, solved.scale, solved.dispersion, solved.due
+        state = FitState(pairs, played, found.group, origin, x, *spread)
+        unit, is_confounded = "score" if checked.is_scored else "eelo", solved.is_confounded
+        shifts = np.abs([state.centre_values(column) for column in solved.shifts.T]).max(0)
+        first_move, leads = advantage is not None, graph.measure_leads(pairs, 0)
+        if checked.is_scored:
+            leads = pairs.average_returns(0) / state.estimate_pair_errors()
+        as_played = leads
+    elif pairs.deals is None:
         fixed = pairs.players.isin(attrs.get(FIXED, ()))
         is_snapshot = ~fixed if 0 < fixed.sum() < n else None
         state, fault, shifts = _fit_wins(begun, pairs, found, pinned, seats, is_snapshot)
         x, unit, is_confounded = state.parameters, "eelo", False
+        shifts = np.abs(state.centre_values(shifts))
         leads = graph.measure_leads(pairs, x[n])
         as_played = leads if played is pairs else graph.measure_leads(played, x[n])
     else:
@@ -398,16 +444,16 @@ def fit_without_warnings(
         first_move = first_move or not (seatless or is_confounded)
 
     values, errors = state.centre_values(x[:-1]), np.sqrt(state.compute_variances())
-    met = played.met
-    games, stderr = played.by_player(met, met), errors[:-1]
+    stderr = errors[:-1]
+    if not isinstance(checked, Seatings):
+        advantage = (float(x[n]), float(errors[n])) if first_move else None
+        is_confounded |= unit == "eelo" and errors[n] ** 2 * solver.ADVANTAGE_PRECISION > 0.5
     values[games == 0] = stderr[games == 0] = np.nan
     columns = {unit: values, "stderr": stderr, "games": _round_if_whole(games)}
     table = pd.DataFrame(columns, pairs.players)
     groups: list[list[Hashable]] = [[] for _ in pinned]
     for name, group in zip(names, found.group, strict=True):
         groups[group].append(name)
-    repeats = met - pairs.met
-    shifts = np.abs(state.centre_values(shifts))
     # An advantage of half an eElo is common. It would move these ratings by over a standard error.
     skewed = np.flatnonzero(shifts > np.clip(2 * stderr, 1e-9, 0.45))
     lopsided = [names[i] for i in skewed[np.argsort(-shifts[skewed], kind="stable")]]
@@ -420,8 +466,6 @@ def fit_without_warnings(
         ],
         "repeats": round(repeats.sum()),
     }
-    if unit == "eelo":
-        is_confounded = errors[n] ** 2 * solver.ADVANTAGE_PRECISION > 0.5
     doubts: dict[str, Any] = {"repeating": repeating, "lopsided": lopsided}
     caveats = list(
         diagnostics.list_caveats(**findings, **doubts, is_confounded=first_move and is_confounded)
@@ -432,7 +476,7 @@ def fit_without_warnings(
         caveats += diagnostics.diagnose_scores(pairs, fault, x)
     return Fit(
         table=table.sort_values(unit, ascending=False, kind="stable"),
-        first_move=(float(x[n]), float(errors[n])) if first_move else None,
+        first_move=advantage,
         unit=unit,
         anchor=anchor,
         **findings,
@@ -462,6 +506,9 @@ def fit(results: Results, anchor: Hashable | None = None, first_move: bool = Fal
             `opening`, where a pair's games that share a value are one sample; and `game`, where
             rows that share a value are one game, repeated. A table of scores has a row for each
             game, with the first mover's return in `return1`, and needs no wins.
+            Games of any size may have a row for each player: `game`, `player`, either `place` or
+            `return`, and perhaps `seat` and `deal`. Places are fitted by Plackett-Luce. Unless
+            every game's returns cancel, each is taken less the mean of the other seats'.
         anchor: The player whose rating is 0. With None, the ratings have mean 0.
         first_move: Whether to fit an advantage for moving first too.
 
@@ -470,8 +517,8 @@ def fit(results: Results, anchor: Hashable | None = None, first_move: bool = Fal
 
     Raises:
         ArenaError: If `results` lacks a column, has a bad number, holds no games or has over
-            30,000 players; if the anchor is not among them; or if `first_move` is asked of results
-            that do not say who moved first.
+            30,000 players, or 10,000 at tables; if the anchor is not among them; or if
+            `first_move` is asked of results that do not say who moved first.
 
     Example:
         ```python

@@ -11,6 +11,7 @@ from scipy import special
 
 from . import fitting, sequential
 from .results import COLUMNS, DIFFERENCE
+from .seatings import Seatings, has_player_rows, pair_up_rows
 from .sequential import SequentialTest
 
 
@@ -25,7 +26,8 @@ class Match:
         stderr: Its standard error, or likewise None.
         bound: `lower` or `upper` if a perfect score makes the gap only a bound, and else empty.
         games: The games played, from both seats.
-        wins: The games that `a` won.
+        wins: The games that `a` won. Where the two share more than two seats, it wins if its
+            seats' mean place or return is the better, and `eelo` or `score` is their ratings' gap.
         draws: The games drawn.
         losses: The games that `a` lost.
         superiority: The likelihood that `a` is the stronger, from 0 to 1. It holds for a number of
@@ -71,15 +73,23 @@ def describe_gap(found: Match) -> str:
     return f"{found.score:+z.{digits}f} ± {found.score_stderr:.{digits}f} a game"
 
 
+def _tally_games(results: pd.DataFrame, player: Hashable) -> list[int]:
+    """Returns the games that one of two players won, drew and lost."""
+    if has_player_rows(results):
+        leads = Seatings(results).compare_two(player)[0]
+        return [int(games.sum()) for games in (leads > 0, leads == 0, leads < 0)]
+    won, lost, draws = (results[column].fillna(0) for column in COLUMNS[2:5])
+    first = results["player1"] == player
+    return [round(games.sum()) for games in (won.where(first, lost), draws, lost.where(first, won))]
+
+
 def summarise_match(
     results: pd.DataFrame, a: Hashable, b: Hashable, test: SequentialTest | None
 ) -> Match:
-    """Sums up results that are all between `a` and `b`."""
-    fit, first = fitting.fit_without_warnings(results, b), results["player1"] == a
+    """Sums up results that are all between `a` and `b`, who may share the seats of tables."""
+    fit = fitting.fit_without_warnings(results := pair_up_rows(results), b)
     (gap, stderr), is_scored = fit.difference(a, b), fit.unit == "score"
-    won, lost, draws = (results[column].fillna(0) for column in COLUMNS[2:5])
-    wins, losses = round(won.where(first, lost).sum()), round(lost.where(first, won).sum())
-    drawn = round(draws.sum())
+    wins, drawn, losses = _tally_games(results, a)
     llr = test.llr(sequential.count_outcomes(results, a)) if test else None
     return Match(
         a,

@@ -151,7 +151,7 @@ def tabulate_results(results: Results) -> pd.DataFrame:
                 "ratings.read makes one from a file."
             ) from None
     if RETURN in results and not all(column in results for column in COLUMNS[2:4]):
-        x = _read_returns(results)
+        x = read_numbers(results, RETURN)
         results = results.assign(wins1=1.0 * (x > 0), wins2=1.0 * (x < 0), draws=1.0 * (x == 0))
     if missing := [column for column in COLUMNS[:4] if column not in results]:
         needed = f"{', '.join(COLUMNS[:4])}, or {RETURN} in place of the wins"
@@ -159,12 +159,13 @@ def tabulate_results(results: Results) -> pd.DataFrame:
     return results
 
 
-def _read_returns(results: pd.DataFrame) -> np.ndarray:
-    returns = pd.to_numeric(results[RETURN], errors="coerce").to_numpy(float, na_value=np.nan)
-    for row in np.flatnonzero(~np.isfinite(returns))[:1]:
-        found = f"{RETURN} is {results[RETURN].iloc[row]} in row {results.index[row]}"
+def read_numbers(results: pd.DataFrame, column: str) -> np.ndarray:
+    """Returns a column of returns or places, checked."""
+    numbers = pd.to_numeric(results[column], errors="coerce").to_numpy(float, na_value=np.nan)
+    for row in np.flatnonzero(~np.isfinite(numbers))[:1]:
+        found = f"{column} is {results[column].iloc[row]} in row {results.index[row]}"
         raise ArenaError(f"{found}; it must be a number, so rate games with no scores apart.")
-    return returns
+    return numbers
 
 
 def _read_counts(results: pd.DataFrame, column: str) -> np.ndarray:
@@ -189,7 +190,7 @@ def _number_labels(results: pd.DataFrame, column: str, rows: Any) -> np.ndarray 
     return pd.factorize(results[column])[0][rows]
 
 
-def _rank_keys(keys: np.ndarray, limit: int) -> tuple[np.ndarray, np.ndarray]:
+def rank_keys(keys: np.ndarray, limit: int) -> tuple[np.ndarray, np.ndarray]:
     """Returns each key's rank among the distinct keys, and those keys. All are below `limit`."""
     if limit > 8 * len(keys):
         distinct, ranks = np.unique(keys, return_inverse=True)
@@ -207,7 +208,7 @@ def _factorize_columns(*columns: pd.Series) -> tuple[np.ndarray, Any]:
     if all(column.dtype == np.int64 for column in filled):
         numbers = np.concatenate(filled)
         if numbers.min(initial=0) >= 0 and (limit := numbers.max(initial=0) + 1) <= len(numbers):
-            codes, names = _rank_keys(numbers, limit)
+            codes, names = rank_keys(numbers, limit)
             return codes, names.tolist()
     return pd.factorize(pd.concat(filled, ignore_index=True))
 
@@ -243,7 +244,7 @@ class NumberedResults:
         if is_scored := RETURN in results:
             for row in results.index[games > 1][:1]:
                 raise ArenaError(f"Row {row} has several games; {RETURN} needs a row for each.")
-            returns, games = _read_returns(results), np.ones(len(games))
+            returns, games = read_numbers(results, RETURN), np.ones(len(games))
         useful = (first != second) & (games > 0)  # a game against oneself says nothing of ratings
         rows = slice(None) if useful.all() else useful
         first, second, n = first[rows], second[rows], len(names)
@@ -251,7 +252,7 @@ class NumberedResults:
         keys = np.minimum(first, second, dtype=np.int64)
         keys *= n
         keys += np.maximum(first, second)
-        self._pair, keys = _rank_keys(keys, n * n)
+        self._pair, keys = rank_keys(keys, n * n)
         self._low = keys // max(n, 1)
         self._high = keys - self._low * n
         self._counts = [games[rows], np.where(self._seat, losses[rows], wins[rows]), draws[rows]]
@@ -276,7 +277,7 @@ class NumberedResults:
         if self._opening is not None:
             span = self._opening.max(initial=0) + 2
             keys = self._pair * np.int64(span) + self._opening + 1
-            ranks, keys = _rank_keys(keys, len(self._low) * span)
+            ranks, keys = rank_keys(keys, len(self._low) * span)
             # A deal that starts all of a pair's many games is their rules, and not a sample.
             only = (np.bincount(pair := keys // span)[pair] == 1) & (np.bincount(ranks) > 2)
             loose = (only | (keys % span == 0))[ranks]
@@ -294,7 +295,7 @@ class NumberedResults:
         elif self._opening is not None:
             span = self._opening.max(initial=0) + 2
             keys = self._pair * np.int64(span) + self._opening + 1
-            entry, keys = _rank_keys(keys, len(self._low) * span)
+            entry, keys = rank_keys(keys, len(self._low) * span)
             pair, sums = keys // span, self._sum_by_entry(entry, len(keys), counts)
             # A position that starts all of a pair's many games is their rules, and not a sample.
             only = (np.bincount(pair)[pair] == 1) & (sums[0].max(0) > 1.5)

@@ -37,7 +37,7 @@ class ScoreSolution:
     is_confounded: bool  # whether the advantage cannot be told apart from the scores
 
 
-def _pool_variance(squares: np.ndarray, games: np.ndarray, freedom: float, usual: float) -> float:
+def pool_variance(squares: np.ndarray, games: np.ndarray, freedom: float, usual: float) -> float:
     """Returns the league's variance a game, from its samples' squared residuals and their games.
 
     It is widened as Student's t widens a 95% interval, with fewer degrees of freedom if a few
@@ -61,7 +61,7 @@ def _estimate_variances(
     size, squares = len(pairs.low), np.square(residuals)
     samples = np.bincount(deals.pair, minlength=size)
     freedom = np.maximum(samples - absorbed, 0)
-    pooled = _pool_variance(squares, deals.games.sum(0), freedom.sum(), usual)
+    pooled = pool_variance(squares, deals.games.sum(0), freedom.sum(), usual)
     seen = np.bincount(deals.pair, squares, size) * samples / pairs.met
     # The pool's widening is passed on, or a lone pair would lose it.
     seen = seen * (freedom.sum() / total) if (total := seen.sum()) > _ROUNDING * usual else freedom

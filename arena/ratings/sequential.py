@@ -14,6 +14,7 @@ from scipy import optimize, special
 from .._errors import ArenaError
 from .fitting import ELO_PER_EELO
 from .results import RETURN, SEATLESS, NumberedResults, Results
+from .seatings import Seatings, has_player_rows, pair_up_rows
 
 _UNSEEN = 1e-3  # the count that an outcome gets if it has not happened, as in fishtest
 _FEWEST_PAIRS, _MOST_PAIRS = 8, 512  # in a batch
@@ -23,6 +24,7 @@ _SUSPECT = 1  # bounds with no unit that are further apart than this may not be 
 _UNITS = {"eElo": (1.0, 10), "Elo": (ELO_PER_EELO, 1738), "nElo": (ELO_PER_EELO, 200)}
 _SPELLINGS = {unit.lower(): unit for unit in (*_UNITS, "score")}
 _FIRST_DEALS = 256  # a test of scores first looks here, so that rare large returns have shown
+NO_TEST_OF_PLACES = "sprt cannot test places among over two seats; play a fixed number of games."
 _BOUND = re.compile(r"^[\s\[(]*(.*?)[\s\])]*([a-z]*)[\s\])]*$")
 
 
@@ -73,12 +75,30 @@ def _average_deals(games: np.ndarray, returns: np.ndarray) -> np.ndarray:
     return np.append(means[:, whole].mean(0), (first[:pairs] + second[:pairs]) / 2)
 
 
-def _count_returns(results: Any, player: Hashable) -> np.ndarray:
-    """Returns the counts of `player`'s mean returns a deal, above those returns.
+def _count_means(means: np.ndarray, largest: float) -> np.ndarray:
+    """Returns the counts of the deals' mean returns, above those returns.
 
     The first and last have not happened, and stand for the rare outcomes that are yet to come. They
     are a loss and a win beyond any game's so far: twice as large at the first look, and then less.
     """
+    values, counts = np.unique(means, return_counts=True)
+    reach = largest * (1 + _FIRST_DEALS / max(len(means), 1))
+    return np.stack([np.pad(counts, 1), np.r_[-reach, values, reach]])
+
+
+def _count_table_returns(results: Any, player: Hashable) -> np.ndarray:
+    """Counts the whole deals of two players who share tables: those that have the most games."""
+    if "return" not in results:
+        raise ArenaError(NO_TEST_OF_PLACES)
+    leads, deal = (seatings := Seatings(results)).compare_two(player)
+    games = np.bincount(deal)
+    whole = games == games.max(initial=0)
+    if games.max(initial=0) == 1 and seatings.seat is not None:
+        raise ArenaError("sprt needs each deal played from several seats; name the games' deals.")
+    return _count_means(np.bincount(deal, leads)[whole] / games[whole], abs(leads).max(initial=0))
+
+
+def _count_returns(results: Any, player: Hashable) -> np.ndarray:
     deals = NumberedResults(results, [player]).pairs()[1].deals
     if deals is None or not len(deals.pair):
         return np.zeros((2, 2))
@@ -86,9 +106,7 @@ def _count_returns(results: Any, player: Hashable) -> np.ndarray:
         means = deals.returns.sum(0) / deals.games.sum(0)
     else:
         means = _average_deals(deals.games, deals.returns)
-    values, counts = np.unique(means, return_counts=True)
-    reach = results[RETURN].astype(float).abs().max() * (1 + _FIRST_DEALS / max(len(means), 1))
-    return np.stack([np.pad(counts, 1), np.r_[-reach, values, reach]])
+    return _count_means(means, results[RETURN].astype(float).abs().max())
 
 
 def count_outcomes(results: Any, player: Hashable) -> np.ndarray:
@@ -96,6 +114,8 @@ def count_outcomes(results: Any, player: Hashable) -> np.ndarray:
 
     With scores there are two rows: the counts, and the returns that they count.
     """
+    if has_player_rows(results := pair_up_rows(results)):
+        return _count_table_returns(results, player)
     if RETURN in getattr(results, "columns", ()):
         return _count_returns(results, player)
     if not getattr(results, "attrs", {}).get(SEATLESS):

@@ -57,15 +57,20 @@ def _factor_curvature(half: sparse.csr_array, pinned: np.ndarray) -> np.ndarray:
     """Returns the lower Cholesky factor. LAPACK works on it in place, so there is one copy."""
     matrix = half.toarray().T
     matrix[np.diag_indices_from(matrix)] *= 2
+    return factor_matrix(matrix, pinned, clean=False)
+
+
+def factor_matrix(matrix: np.ndarray, pinned: np.ndarray, clean: bool = True) -> np.ndarray:
+    """Returns a curvature's Cholesky factor, in place. `clean` clears the upper triangle."""
     matrix[pinned], matrix[:, pinned] = 0, 0
     matrix[pinned, pinned] = 1
-    factor, failed = linalg.lapack.dpotrf(matrix, lower=True, clean=False, overwrite_a=True)
+    factor, failed = linalg.lapack.dpotrf(matrix, lower=True, clean=clean, overwrite_a=True)
     if failed:
         raise ArenaError("The counts differ too much in size to be rated; check them for typos.")
     return factor
 
 
-def _invert_factor(factor: np.ndarray, pinned: np.ndarray) -> np.ndarray:
+def invert_factor(factor: np.ndarray, pinned: np.ndarray) -> np.ndarray:
     """Returns the inverse from a Cholesky factor, in place, with 0 for the pinned parameters."""
     matrix = linalg.lapack.dpotri(factor, lower=True, overwrite_c=True)[0].T
     matrix[pinned, pinned] = 0
@@ -77,7 +82,7 @@ def _invert_factor(factor: np.ndarray, pinned: np.ndarray) -> np.ndarray:
 
 
 def invert_curvature(pairs: Pairs, weights: np.ndarray, pinned: np.ndarray) -> np.ndarray:
-    return _invert_factor(_factor_curvature(build_curvature(pairs, weights), pinned), pinned)
+    return invert_factor(_factor_curvature(build_curvature(pairs, weights), pinned), pinned)
 
 
 def _iterate_step(
@@ -203,7 +208,7 @@ def solve(
             step = linalg.lapack.dpotrs(factor, slope, lower=True)[0]
         if (expected := slope @ step / 2) < _TOLERANCE * max(1, n / 10):
             factor = _factor_curvature(half, pinned) if factor is None else factor
-            return Solution(x + step, chances, weights, _invert_factor(factor, pinned))
+            return Solution(x + step, chances, weights, invert_factor(factor, pinned))
         del factor, half
         loss = model.compute_loss(x) if loss is None else loss
         while (trial := model.compute_loss(x + step)) > loss + 1e-12 * abs(loss):

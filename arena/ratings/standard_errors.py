@@ -58,6 +58,26 @@ class Covariance:
         return product + product.T + (0 if self.extra is None else self.extra)
 
 
+@dataclass(frozen=True)
+class DenseCovariance:
+    """A covariance that is kept whole, and answers as `Covariance` does."""
+
+    matrix: np.ndarray
+    extra: None = None
+
+    def multiply(self, vector: np.ndarray) -> np.ndarray:
+        return self.matrix @ vector
+
+    def measure_gap_variance(self, i: int, j: int) -> float:
+        return max(0.0, float(self.matrix[i, i] + self.matrix[j, j] - 2 * self.matrix[i, j]))
+
+    def diagonal(self) -> np.ndarray:
+        return self.matrix.diagonal().copy()
+
+    def full(self) -> np.ndarray:
+        return (self.matrix + self.matrix.T) / 2
+
+
 def _estimate_scatter(
     games: np.ndarray, wins: np.ndarray, draws: np.ndarray, coin: np.ndarray
 ) -> np.ndarray:
