@@ -145,6 +145,12 @@ class _TableMatch(_HeadToHead):
     def _make_rounds(self, failed: dict[str, str]) -> TableRounds:
         return TableRounds(self._league, self._players, self._runner, failed, among=True)
 
+    def count_games(self) -> int:
+        return (len(self._runner.ledger.seatings(self._book.rules, self._ids).deals) + 1) // 2
+
+    def count_pairs(self) -> float:
+        return self._read_results()["game"].nunique() / 2
+
     def play(self, games: int) -> None:
         """Plays whole deals, until there have been twice `games` in all."""
         failed: dict[str, str] = {}
@@ -221,7 +227,7 @@ def match(
     A game with scores is judged by `a`'s mean return, and `sprt` is in the game's own units.
 
     With more than two seats, or a simulator, the two share the seats evenly over each deal. They
-    play twice `games` in all, rounded up to whole deals, and there is no `sprt`.
+    play twice `games` in all, rounded up to whole deals. Over two seats, `sprt` needs scores.
 
     Args:
         a: The player that is in question: a snapshot such as `RUN:3` or `RUN:3@16`, a run for its
@@ -282,8 +288,8 @@ def match(
         asked = {"game": game, "boardsize": boardsize, "max_moves": max_moves}
         fixed = FixedPlayers(None, named, "off", stack, [search], _foresee_leagues(named, asked))
         league = _find_league(fixed, asked)
-        if (has_tables := league.traits.has_tables) and sprt is not None:
-            raise ArenaError(f"sprt is for worlds of two seats, not {league.rules}; give games.")
+        if sprt is not None and (traits := league.traits).n_seats > 2 and not traits.has_scores:
+            raise ArenaError(sequential.NO_TEST_OF_PLACES)
         unit = "score" if is_scored(league.rules) else None
         test = None if sprt is None else SequentialTest.from_options(sprt, alpha, beta, unit)
         fixed.check([league], progress)
@@ -306,7 +312,9 @@ def match(
         else:
             _registry.check_game(league.params)
         book = Openings(openings).make_book(league)
-        series = (_TableMatch if has_tables else _HeadToHead)(league, book, pair, runner)
+        series = (_TableMatch if league.traits.has_tables else _HeadToHead)(
+            league, book, pair, runner
+        )
         if test:
             found = _play_until_verdict(series, test, most, Meter() if progress else None)
         else:

@@ -15,14 +15,14 @@ from four_seats import Rolls, ScoredRolls, add
 from torch import nn
 
 import arena
-from arena import analysis, common
+from arena import analysis, common, ratings
 from arena._ledger import Identity, Ledger, checking, packing
 from arena.evaluator.tables import Table, TableResult
 from arena.ratings import RatingWarning
 from arena.tournament.scheduling.roles import Roles
 from arena.tournament.scheduling.schedule import Schedule
 from arena.tournament.scheduling.seating import TablePlanner
-from tracking import DamagedError, runs, storage
+from tracking import DamagedError, maintenance, runs, storage
 
 QUIET = {"progress": False, "device": "cpu"}
 pytestmark = pytest.mark.usefixtures("registry")
@@ -54,12 +54,12 @@ def make_policy(obs_shape, n_actions):
 
 def save_policy(run, lean):
     state = {"0.weight": torch.zeros(3, 8), "0.bias": torch.tensor([-lean, 0, lean])}
-    storage.snapshot(run, {"agent": state}, n_samples=100 * (1 + len(storage.snapshots(run))))
+    storage.save_snapshot(run, {"agent": state}, step=len(storage.snapshots(run)))
 
 
 def make_run(world, leans=(-2.0, 0.3, 2.0)):
-    common.register_game("rolls", world)
-    common.register_network("leaning", make_policy, outputs="policy")
+    common.register_game("rolls", world.initial)
+    common.register_network("leaning", make_policy, params=(), outputs="policy")
     run = runs.new_run(description="rolls", params={"game": "rolls", "network": "leaning"})
     for lean in leans:
         save_policy(run, lean)
@@ -71,7 +71,7 @@ def make_racers(skills):
     common.register_agent("racer", lambda state, params, device: state["skill"])
     run = runs.new_run(description="race", params={"game": "race", "agent": "racer"})
     for i, skill in enumerate(skills):
-        storage.snapshot(run, {"skill": skill, "number": i})
+        storage.save_snapshot(run, {"skill": skill, "number": i})
     return run
 
 
@@ -122,7 +122,7 @@ def test_a_newcomer_plays_only_its_own_games_and_a_gauntlet_only_its_opponents(t
 
 
 def test_scores_are_the_exact_ones_and_a_killed_job_is_completed():
-    common.register_game("rolls", ScoredRolls)
+    common.register_game("rolls", ScoredRolls.initial)
     players = {f"add{bonus}": add(bonus) for bonus in range(3)}
     options = {"game": "rolls", "players": players, "games": 100, **QUIET}
     table = arena.play(**options)
@@ -142,7 +142,7 @@ def test_scores_are_the_exact_ones_and_a_killed_job_is_completed():
 
 @pytest.mark.filterwarnings("ignore::arena.ratings.RatingWarning")
 @pytest.mark.parametrize("world", [Rolls, ScoredRolls])
-def test_a_run_gets_its_curve_and_every_view(world, tmp_path):
+def test_a_run_gets_its_curve_and_every_view(world, tmp_path, monkeypatch):
     run, unit = make_run(world), "score" if world is ScoredRolls else "eelo"
     table = arena.play(run, games=64, **QUIET)
     assert table.loc["random", unit] == 0
@@ -153,7 +153,7 @@ def test_a_run_gets_its_curve_and_every_view(world, tmp_path):
     assert len(analysis.leaderboard(run)) == 3
     assert len(analysis.crosstable(run)) == 12
     assert len(analysis.forgetting(run)) == 3
-    assert len(analysis.peaks(run)) == 1
+    assert len(analysis.best_snapshots(run)) == 1
     analysis.report(run, tmp_path / "report.html")
     assert 'class="cross"' in (tmp_path / "report.html").read_text()
     for refused in (
@@ -161,10 +161,21 @@ def test_a_run_gets_its_curve_and_every_view(world, tmp_path):
         lambda: arena.watch(run),
         lambda: arena.play(run, openings=["0"], **QUIET),
         lambda: arena.play(run, export=tmp_path / "games.pgn", **QUIET),
-        lambda: arena.match(run, "random", sprt=(0, 0.1), **QUIET),
     ):
         with pytest.raises(arena.ArenaError, match=r"\+seats4"):
             refused()
+
+    maintenance.export(run, tmp_path / "out", "csv")
+    (results,) = (tmp_path / "out/results").iterdir()
+    read = ratings.fit(pd.read_csv(results), anchor="random").table
+    assert read[unit].to_dict() == pytest.approx(table[unit].to_dict())
+    games = list_games()
+    maintenance.pack(run, tmp_path / "pack.zip")
+    monkeypatch.setenv("TRACKING_ROOT", str(tmp_path / "other"))
+    maintenance.merge(tmp_path / "pack.zip")
+    assert not maintenance.check()
+    assert list_games() == games
+    assert list(analysis.snapshot_data()[unit]) == pytest.approx(list(curve))
 
 
 def test_targets_and_budgets_are_kept_to():
@@ -182,7 +193,7 @@ def test_targets_and_budgets_are_kept_to():
 
 @pytest.mark.filterwarnings("ignore::arena.ratings.RatingWarning")
 def test_repeats_are_no_evidence():
-    common.register_game("sums", Sums)
+    common.register_game("sums", Sums.initial)
     players = {f"add{bonus}": add(bonus) for bonus in range(2)}
     with pytest.warns(RatingWarning, match="repeat another move for move"):
         table = arena.play(game="sums", players=players, games=50, **QUIET)
@@ -190,11 +201,13 @@ def test_repeats_are_no_evidence():
 
 
 def test_a_match_shares_the_seats():
-    common.register_game("rolls", ScoredRolls)
+    common.register_game("rolls", ScoredRolls.initial)
     found = arena.match({"two": add(2)}, {"none": add(0)}, game="rolls", games=16, **QUIET)
     assert found.score > 0
     assert 32 <= found.games < 36
     assert {tuple(Counter(row[1].split(",")).values()) for row in list_games()} == {(2, 2)}
+    tested = arena.match({"two": add(2)}, {"one": add(1)}, game="rolls", sprt=(0, 0.5), **QUIET)
+    assert tested.verdict == "H1"
 
 
 @pytest.mark.filterwarnings("ignore::arena.ratings.RatingWarning")
@@ -211,7 +224,7 @@ def test_a_simulators_failures_are_counted_and_not_played_again(capsys):
         arena.play(run, **QUIET)
     assert list_games() == games
 
-    storage.snapshot(run, {"skill": None})
+    storage.save_snapshot(run, {"skill": None})
     with pytest.warns(UserWarning, match="failed"), pytest.raises(arena.TournamentError) as caught:
         arena.play(run, games=200, **QUIET)
     assert list(caught.value.failures) == [f"{run}:4@64"]
