@@ -43,7 +43,7 @@ class Sums(Rolls):
 
 
 def race(players, seed):
-    if any(skill is None for skill in players) or seed % 16 == 0:
+    if any(skill is None for skill in players) or seed % 7 == 0:
         raise ValueError("off the track")
     return [skill + random.gauss(0, 1) for skill in players]
 

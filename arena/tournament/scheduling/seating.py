@@ -86,9 +86,10 @@ class _Dealer:
         self._ties = np.random.default_rng([seed, len(self._taken)])
 
     def _choose_company(self, host: int) -> list[int]:
-        """Returns a player for each seat: those whom `host`, and then the rest, have met least."""
+        """Returns a player for each seat: of those that `host` has met less, who have met least."""
         chosen, free = [host], np.flatnonzero(self.may_meet[host])
-        cost = self.met[host, free] * 2.0**24 + self._ties.random(len(free))
+        met = self.met[host, free]
+        cost = met + 2.0**40 * (met * len(met) > met.sum()) + self._ties.random(len(free))
         for _ in range(min(self.seats - 1, len(free))):
             chosen.append(int(free[best := cost.argmin()]))
             cost += self.met[chosen[-1], free]
