@@ -161,11 +161,9 @@ def test_a_workers_task_is_cut_by_its_bytes(monkeypatch):
     monkeypatch.setattr(remote, "_TASK_BYTES", 2 * len(cloudpickle.dumps(searcher(0))))
     sent, submit = [], remote.Workers.submit
     monkeypatch.setattr(
-<<<<<<< HEAD
-        remote.Workers, "submit", lambda *a: sent.append(len(cloudpickle.loads(a[-1]).agents)) or submit(*a)
-=======
-        remote.Workers, "submit", lambda self, r: sent.append(len(r.agents)) or submit(self, r)
->>>>>>> compiled
+        remote.Workers,
+        "submit",
+        lambda *a: sent.append(len(cloudpickle.loads(a[-1]).agents)) or submit(*a),
     )
     monkeypatch.setattr(remote, "_FIRST_GAMES", 10**6)
     with ThreadPoolExecutor(1) as executor:
