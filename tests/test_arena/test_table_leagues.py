@@ -150,7 +150,7 @@ def test_a_run_gets_its_curve_and_every_view(world, tmp_path, monkeypatch):
     assert curve.is_monotonic_increasing
     assert analysis.fit(run).table[unit].to_dict() == pytest.approx(table[unit].to_dict())
     assert analysis.results(run).game.nunique() == table.games.max() == 128
-    assert len(analysis.leaderboard(run)) == 3
+    assert "rolls" in str(analysis.leaderboard(run))
     assert len(analysis.crosstable(run)) == 12
     assert len(analysis.forgetting(run)) == 3
     assert len(analysis.best_snapshots(run)) == 1

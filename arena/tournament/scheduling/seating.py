@@ -85,11 +85,14 @@ class _Dealer:
         self._numbers = Counter[str]()
         self._ties = np.random.default_rng([seed, len(self._taken)])
 
-    def _choose_company(self, host: int) -> list[int]:
-        """Returns a player for each seat: of those that `host` has met less, who have met least."""
+    def _choose_company(self, host: int, enough: float) -> list[int]:
+        """Returns a player for each seat: `host`, and in turn whoever has met those seated least.
+
+        Those who have shared `enough` games with the host come last.
+        """
         chosen, free = [host], np.flatnonzero(self.may_meet[host])
         met = self.met[host, free]
-        cost = met + 2.0**40 * (met * len(met) > met.sum()) + self._ties.random(len(free))
+        cost = met + 2.0**40 * (met >= enough) + self._ties.random(len(free))
         for _ in range(min(self.seats - 1, len(free))):
             chosen.append(int(free[best := cost.argmin()]))
             cost += self.met[chosen[-1], free]
@@ -97,9 +100,9 @@ class _Dealer:
         chosen.sort(key=self._seats_had.__getitem__)
         return list(itertools.islice(itertools.cycle(chosen), self.seats))
 
-    def deal(self, host: int) -> list[Table]:
+    def deal(self, host: int, enough: float = math.inf) -> list[Table]:
         """Returns the games of a new deal for `host`."""
-        players = sorted(self._ids[i] for i in self._choose_company(host))
+        players = sorted(self._ids[i] for i in self._choose_company(host, enough))
         key = f"{self._seed} {' '.join(players)}"
         while True:
             digest = hashlib.sha256(f"{key} {self._numbers[key]}".encode()).digest()
@@ -122,7 +125,7 @@ class _Dealer:
         """Yields deals until each pair that may meet has shared so many games."""
         lacking = ((games - self.met).clip(0) * self.may_meet).sum(axis=1)
         while lacking[host := int(lacking.argmax())]:
-            yield from (tables := self.deal(host))
+            yield from (tables := self.deal(host, games))
             rows = [self._places[player] for player in tables[0].players]
             lacking[rows] = ((games - self.met[rows]).clip(0) * self.may_meet[rows]).sum(axis=1)
 
