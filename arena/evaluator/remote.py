@@ -6,7 +6,7 @@ import concurrent.futures as futures
 import time
 import warnings
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -36,6 +36,13 @@ def _sort_in_z_order(task: Matches) -> Matches:
     low, high = np.sort(task.players, 1).T
     code = sum((low >> b & 1) << 2 * b + 1 | (high >> b & 1) << 2 * b for b in range(24))
     return task.take(np.argsort(code, kind="stable"))
+
+
+def measure_task_room(held: Iterable[bytes], width: int) -> int:
+    """Returns how many bytes of agents a task may carry, if these are already pickled."""
+    room = measure_room(torch.device("cpu"), sum(map(len, held)))
+    # Two tasks wait here for each worker, and one is copied as it is pickled.
+    return min(_TASK_BYTES, room // (2 * width + 2))
 
 
 class Workers:
@@ -105,9 +112,7 @@ class Coordinator(Driver):
         If they weigh too much to send at once, its later pairs go back in the queue.
         """
         evaluation, size = self._evaluation, 0
-        room = measure_room(torch.device("cpu"), sum(map(len, self._packed.values())))
-        # Two tasks wait here for each worker, and one is copied as it is pickled.
-        most = min(_TASK_BYTES, room // (2 * width + 2))
+        most = measure_task_room(self._packed.values(), width)
         needed, firsts = np.unique(task.players, return_index=True)
         for place, i in sorted(zip(firsts.tolist(), needed.tolist(), strict=True)):
             if size > most and (pair := place // 2):
@@ -139,8 +144,7 @@ class Coordinator(Driver):
         try:
             reply: worker.Reply = cloudpickle.loads(future.result())
         except Exception as error:
-            # Dask blames a task that was on a few workers as they died, but nodes get pre-empted.
-            if type(error).__name__ == "KilledWorker" and failures + 1 < _ATTEMPTS:
+            if may_retry(error, failures):
                 self._waiting.append((task, failures + 1))
                 self._unsent += int(task.wanted.sum())
             else:
@@ -173,6 +177,12 @@ class Coordinator(Driver):
                 future.cancel()
         if self._fatal:
             raise self._fatal
+
+
+def may_retry(error: Exception, failures: int) -> bool:
+    """Tells whether to send a task again, which had failed so many times before this."""
+    # Dask blames a task that was on a few workers as they died, but nodes get pre-empted.
+    return type(error).__name__ == "KilledWorker" and failures + 1 < _ATTEMPTS
 
 
 def explain_failure(error: Exception) -> ArenaError:
