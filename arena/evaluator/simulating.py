@@ -366,8 +366,11 @@ def play_tables(
                     raise error
                 on_error(error)
             if simulator.name in _working:
-                if len(failed) >= _LATER_FAILURES and not _list_suspects(failed):
-                    raise refuse()
+                if len(failed) >= _LATER_FAILURES:
+                    if not _list_suspects(failed):
+                        raise refuse()
+                    yield failed  # so that the caller can give up the player who was in them all
+                    failed = []
             elif len(failed) >= _FIRST_FAILURES and waiting and not _try_others(failed, waiting):
                 raise refuse()
     finally:

@@ -100,18 +100,20 @@ class TableRounds:
             worldfunc, lambda player: players[str(player)].load(home), planned, keep=keep, **options
         )
 
+    def _list_proven(self) -> set[str]:
+        """Returns the players that have finished a game."""
+        history = self._read_history()
+        return set(history.ids[np.unique(history.players[~history.has_failed])])
+
     def _give_up_players(self, results: Sequence[TableResult]) -> bool:
         """Fails the players whose games keep failing, and tells whether there are any."""
         for result in results:
             seated, most = set(map(str, result.table.players)), _FAILED_DEALS * self._traits.n_seats
             for player in seated:
                 self._streaks[player] = (self._streaks[player] + 1) * (result.returns is None)
-            if suspects := [player for player in seated if self._streaks[player] >= most]:
-                history = self._read_history()
-                sound = history.count_games(~history.has_failed)
-                fewest = min(sound.get(player, 0) for player in suspects)
+            if suspects := {player for player in seated if self._streaks[player] >= most}:
                 why = f"its last {most} games all failed, the last with: {result.failure}"
-                self._failed |= {p: why for p in suspects if sound.get(p, 0) == fewest}
+                self._failed |= dict.fromkeys(sorted(suspects - self._list_proven() or suspects), why)
                 self._streaks.clear()  # since those may have been all that was wrong
                 return True
         return False
@@ -131,6 +133,12 @@ class TableRounds:
                         meter.advance(len(results))
                     if self._traits.is_simulator and self._give_up_players(results):
                         break
+        except ArenaError as error:
+            # A simulator that only ever fails with one newcomer need not stop the others' ratings.
+            hosts = set.intersection(*(set(map(str, table.players)) for table in planned))
+            if not (self._traits.is_simulator and len(hosts) == 1) or hosts & self._list_proven():
+                raise
+            self._failed[hosts.pop()] = str(error)
         finally:
             if waiting:
                 record(waiting)

@@ -211,6 +211,7 @@ def test_a_match_shares_the_seats():
 
 
 @pytest.mark.filterwarnings("ignore::arena.ratings.RatingWarning")
+@pytest.mark.extended
 def test_a_simulators_failures_are_counted_and_not_played_again(capsys):
     run = make_racers([0.0, 0.5, 1.0, 1.5])
     with pytest.warns(UserWarning, match="failed, and are nobody's win.*off the track"):
@@ -220,17 +221,21 @@ def test_a_simulators_failures_are_counted_and_not_played_again(capsys):
     assert table.eelo[f"{run}:0@64"] == 0 < table.eelo[f"{run}:3@64"]
     assert table.failed.sum() == 3 * sum(returns is None for *_, returns in list_games())
     games = list_games()
-    with pytest.warns(UserWarning, match="failed"):
-        arena.play(run, **QUIET)
-    assert list_games() == games
-
     storage.save_snapshot(run, {"skill": None})
     with pytest.warns(UserWarning, match="failed"), pytest.raises(arena.TournamentError) as caught:
-        arena.play(run, games=200, **QUIET)
+        arena.play(run, **QUIET)
     assert list(caught.value.failures) == [f"{run}:4@64"]
     assert len(caught.value.table) == 4
+    assert list_games() == games
+
+
+@pytest.mark.extended
+def test_a_match_of_a_simulator_takes_any_object():
+    run = make_racers([0.0])
     with pytest.warns(UserWarning, match="failed"):
-        assert arena.match({"quick": 3.0}, f"{run}:0", games=64, **QUIET).eelo > 0
+        assert arena.match({"quick": 3.0}, f"{run}:0", games=120, **QUIET).eelo > 0
+    seated = Counter(player for _, players, _ in list_games() for player in players.split(","))
+    assert list(seated.values()) == [360, 360]
 
 
 def test_ledgers_merge_to_their_union_and_damage_is_named(tmp_path):

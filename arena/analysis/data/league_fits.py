@@ -7,6 +7,7 @@ import functools
 import warnings
 from collections.abc import Hashable, Iterable
 
+import numpy as np
 import pandas as pd
 
 from tracking._extension.stored_ratings import REFERENCE, anchor_of
@@ -15,7 +16,8 @@ from ... import _labels
 from ..._errors import ArenaError
 from ..._ledger import Ledger, names, notation, ratings, seatings
 from ...ratings import Fit, RatingWarning, fitting, graph
-from ...ratings.results import NumberedResults
+from ...ratings.results import NumberedResults, Pairs
+from ...ratings.seatings import Comparisons, Seatings, has_player_rows, pair_up_rows
 from . import units, variants
 
 
@@ -90,6 +92,15 @@ class LeagueFit:
         return games.assign(**seats).reset_index(drop=True)
 
     @functools.cached_property
+    def pairs(self) -> Pairs:
+        """Each two players' games with each other, or at tables who finished above whom."""
+        if not has_player_rows(games := pair_up_rows(self.games)):
+            return NumberedResults(games).pairs()[1]
+        pairs = Comparisons(Seatings(games)).pairs  # whose seats have rotated, and so are even
+        halves = (np.stack([c.mean(0)] * 2) for c in (pairs.games, pairs.wins, pairs.draws))
+        return Pairs(pairs.players, pairs.low, pairs.high, *halves)
+
+    @functools.cached_property
     def anchor(self) -> str | None:
         """The name of the player to count from, or None to count from the mean."""
         players = list(seatings.list_players(self.games))
@@ -105,7 +116,7 @@ class LeagueFit:
             return self.aliases.get(found, found)
         if REFERENCE not in players:
             return None
-        pairs = NumberedResults(self.games).pairs()[0]
+        pairs = self.pairs
         group = graph.find_structure(pairs).group
         tied = pairs.players[group == group[pairs.players.get_loc(REFERENCE)]]
         return REFERENCE if tied.isin(self.searches.index).any() else None

@@ -24,7 +24,6 @@ from ..._ledger.conditions import is_difference
 from ..._params import Default, DefaultInt
 from ...ratings import Fit
 from ...ratings.fitting import count_decimals
-from ...ratings.results import NumberedResults
 from ..data import league_players, run_tables, variants
 from ..data.league_fits import LeagueFit
 from ..statistics.peaks import average_returns, score_predecessors
@@ -330,7 +329,7 @@ def forgetting(
     if scored := league.unit.is_score:
         score_run = functools.partial(average_returns, league.fit)
     else:
-        score_run = functools.partial(score_predecessors, NumberedResults(league.games).pairs()[1])
+        score_run = functools.partial(score_predecessors, league.pairs)
     panels = []
     labels, searches = variants.label_runs(snapshots), snapshots["nodes"].nunique()
     for (run, nodes), of_run in curves:
