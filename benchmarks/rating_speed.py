@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 import warnings
+from functools import partial
 
 import choix
 import numpy as np
@@ -22,6 +23,17 @@ def play(truth, first, second, games, rng):
     return pd.DataFrame({"player1": first, "player2": second, "wins1": wins, "wins2": games - wins})
 
 
+def race(calls, repeats=REPEATS):
+    """Returns each call's median seconds, and its answer."""
+    seconds, answers = [[] for _ in calls], [None] * len(calls)
+    for _ in range(repeats):
+        for i, call in enumerate(calls):
+            began = time.perf_counter()
+            answers[i] = call()
+            seconds[i].append(time.perf_counter() - began)
+    return np.median(seconds, 1), answers
+
+
 def round_robin(span, named=False, games=8, n=1000):
     rng = np.random.default_rng(0)
     truth = rng.uniform(0, span, n)
@@ -34,18 +46,31 @@ def round_robin(span, named=False, games=8, n=1000):
             "{:04}".format
         )
     calls = (lambda: ratings.fit(results), lambda: choix.ilsr_pairwise_dense(matrix))
-    seconds, answers = [[], []], [None, None]
-    for _ in range(REPEATS):
-        for i, call in enumerate(calls):
-            began = time.perf_counter()
-            answers[i] = call()
-            seconds[i].append(time.perf_counter() - began)
-    ours, theirs = np.median(seconds, 1)
+    (ours, theirs), answers = race(calls)
     gap = np.abs(answers[0].table.eelo.sort_index() - answers[1]).max()
     print(
         f"{n:,} {'named' if named else 'numbered'} agents spanning {span:>2} eElo: "
         f"eelo {ours:.3f} s, choix {theirs:.3f} s, "
         f"{theirs / ours:.2f}x; ratings differ by at most {gap:.0e}"
+    )
+
+
+def tables(n=1000, games=100_000, repeats=5):
+    """Games of four. choix's quickest is one spectral pass; only its iterated one is the best fit."""
+    rng = np.random.default_rng(0)
+    players = (rng.integers(n, size=(games, 1)) + rng.integers(1, n // 4, (games, 4)).cumsum(1)) % n
+    orders = np.argsort(-rng.normal(size=n)[players] - rng.gumbel(size=players.shape))
+    game, seat = np.indices(players.shape)
+    columns = {"game": game, "seat": seat, "player": players, "place": orders.argsort() + 1}
+    results = pd.DataFrame({name: cells.ravel() for name, cells in columns.items()})
+    ranked = np.take_along_axis(players, orders, 1).tolist()
+    calls = [partial(method, n, ranked) for method in (choix.lsr_rankings, choix.ilsr_rankings)]
+    (ours, once, iterated), answers = race([partial(ratings.fit, results), *calls], repeats)
+    gap = np.abs(answers[0].table.eelo.sort_index() - answers[2]).max()
+    print(
+        f"{n:,} agents in {games:,} games of four: eelo {ours:.3f} s, choix {once:.3f} s for one "
+        f"pass, {once / ours:.2f}x, and {iterated:.3f} s to converge, {iterated / ours:.2f}x; "
+        f"ratings differ by at most {gap:.0e}"
     )
 
 
@@ -76,5 +101,6 @@ if __name__ == "__main__":
         for span in (2, 5, 10, 20):
             round_robin(span)
         round_robin(10, named=True)
+        tables()
         for shape in ("chain", "random"):  # each in a process of its own, for its peak memory
             subprocess.run([sys.executable, __file__, shape], check=True)

@@ -43,6 +43,9 @@ def rate(
     opening: Annotated[str | None, _column("openings or deals, which pair games up")] = None,
     return1: Annotated[str | None, _column("the first's returns, to rate by their mean")] = None,
     return2: Annotated[str | None, _column("the other's returns")] = None,
+    places: Annotated[str | None, _column("places at a table: the lowest wins")] = None,
+    points: Annotated[str | None, _column("points at a table: the highest wins")] = None,
+    game_id: Annotated[str | None, _column("the game, with a row for each player")] = None,
     outcomes: Annotated[
         str | None, make_option("What results mean for the first player: '0=draw,crash=loss'.")
     ] = None,

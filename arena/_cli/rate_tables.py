@@ -20,19 +20,21 @@ from .. import ratings
 from .._errors import ArenaError
 from .._ledger import Ledger
 from .._ledger import ratings as stored_ratings
-from .._ledger.conditions import BOOK_MARK, is_difference, is_scored
+from .._ledger.conditions import BOOK_MARK, count_table_seats, is_difference, is_scored
 from .._ledger.names import find_player
 from ..ratings import fitting, head_to_head, sequential
 from ..ratings.diagnostics import abridge_names
 from ..ratings.fitting import ELO_PER_EELO
 from ..ratings.reading.text import tidy_cell
-from ..ratings.results import RETURN, SEATLESS, TOTALS
+from ..ratings.results import SEATLESS, TOTALS
+from ..ratings.seatings import has_player_rows, has_scores
 
 # 1 is an error, and 2 a mistake in the command line.
 _STATUSES = {"H1": 0, "H0": 3, None: 4}
 _VERDICTS = {"H1": "Accepted (H1)", "H0": "Rejected (H0)", None: "Undecided"}
 _OF_EELO, _OF_SCORES = ("eelo", "stderr", "bound"), ("score", "score_stderr", "is_difference")
 _DIFFERENCE = "{} is not zero-sum, so a score is a player's return less its opponent's"
+_LEAD = "{} is not zero-sum, so a score is a player's return less the mean of the other seats'."
 
 
 @dataclass(frozen=True)
@@ -47,8 +49,13 @@ class RateOptions:
 
 
 def _refuse_elo(results: pd.DataFrame, view: RateOptions) -> None:
-    if view.elo and RETURN in results:
+    if view.elo and has_scores(results):
         raise ArenaError("These games are rated by mean return, which has no Elo; leave out --elo.")
+
+
+def _list_players(results: pd.DataFrame) -> list[Any]:
+    columns = ["player"] if has_player_rows(results) else ["player1", "player2"]
+    return list(pd.unique(results[columns].to_numpy().ravel()))
 
 
 def fit_table(results: pd.DataFrame, anchor: str | None, view: RateOptions) -> pd.DataFrame:
@@ -85,11 +92,12 @@ def run_sequential_test(
         takes = "a FILE, and no --first-move or --nash"
         raise ArenaError(f"--sprt takes {takes}; or use `arena match`.")
     _refuse_elo(results := ratings.read(paths, **columns), view)
-    unit = "score" if RETURN in results else "Elo" if view.elo else None
+    unit = "score" if has_scores(results) else "Elo" if view.elo else None
     bounds, alpha, beta = options
     test = sequential.SequentialTest.from_options(bounds, alpha, beta, unit)
-    results = results[results["player1"] != results["player2"]]
-    if len(players := list(pd.unique(results[["player1", "player2"]].to_numpy().ravel()))) != 2:
+    if not has_player_rows(results):
+        results = results[results["player1"] != results["player2"]]
+    if len(players := _list_players(results)) != 2:
         found = abridge_names(players) or "none"
         raise ArenaError(f"--sprt needs the games of two players, and these have {found}.")
     if (base := anchor and tidy_cell(anchor)) not in players:
@@ -153,9 +161,13 @@ def rate_ledger(anchor: str | None, view: RateOptions) -> pd.DataFrame:
     has_eelo = not all(map(is_scored, leagues := ledger.rules()))
     for rules in leagues:
         results = ledger.details_by_name(rules, names.get(rules))
-        players = results.player1.cat.categories
+        seats = count_table_seats(rules)
+        players = _list_players(results) if seats else results.player1.cat.categories
+        if not len(players):  # every game failed
+            continue
         zero = find_player(anchor or REFERENCE, list(players))
-        is_dealt = is_scored(rules) or (BOOK_MARK not in rules and results["opening"].notna().all())
+        is_dealt = seats or is_scored(rules)
+        is_dealt = is_dealt or (BOOK_MARK not in rules and results["opening"].notna().all())
         if is_dealt and not (zero or anchor):  # where nothing can search, that is the whole ladder
             zero = find_player("random", list(players))
         if zero or anchor is None:
@@ -164,7 +176,7 @@ def rate_ledger(anchor: str | None, view: RateOptions) -> pd.DataFrame:
             if not zero:
                 console.say(f"The ratings in {rules} count from their mean; --anchor picks a zero.")
             if is_difference(rules):
-                console.say(_DIFFERENCE.format(rules) + ".")
+                console.say((_LEAD if (seats or 2) > 2 else _DIFFERENCE + ".").format(rules))
             tables.append(fit_table(results, zero, own))
             tables[-1].insert(0, "rules", rules)
     if not tables:

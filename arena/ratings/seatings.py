@@ -87,6 +87,7 @@ def pair_up_rows(results: Any) -> Any:
     columns = {"player1": players[first], "player2": players[second]}
     columns |= {"wins1": 1.0 * (lead > 0), "wins2": 1.0 * (lead < 0), "draws": 1.0 * (lead == 0)}
     columns["opening"] = results["deal"].array[first] if "deal" in results else None
+    columns["game"] = None
     frame = pd.DataFrame(columns | ({RETURN: merit[first]} if "return" in results else {}))
     frame.attrs = dict(results.attrs)
     if seat is None:

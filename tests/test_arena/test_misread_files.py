@@ -63,9 +63,9 @@ def test_a_third_player_is_refused_and_an_empty_seat_is_not(write, titles, named
         ratings.read(write(titles, "a,b,,1-0", "a,b,c,1-0"), **options)
 
 
-def test_a_row_for_each_player_is_refused(write):
+def test_a_row_for_each_player_needs_its_game(write):
     with pytest.raises(ArenaError, match="a row for each 'player' in a game"):
-        ratings.read(write("game_id,player,score", "1,a,3", "1,b,5", "1,c,2"))
+        ratings.read(write("heat,player,score", "1,a,3", "1,b,5", "1,c,2"))
 
 
 @pytest.mark.parametrize("titles", ["game_id,player,opponent", "Game,agent_a,agent_b"])

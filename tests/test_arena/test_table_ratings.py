@@ -108,7 +108,11 @@ def test_returns_are_the_least_squares_of_a_plain_design():
 
 
 def test_exploiting_random_play_does_not_reorder_the_others():
-    players = [["good", "good", "greedy"], ["good", "random", "random"], ["greedy", *["random"] * 2]]
+    players = [
+        ["good", "good", "greedy"],
+        ["good", "random", "random"],
+        ["greedy", *["random"] * 2],
+    ]
     returns = [[0.1, 0.1, -0.2], [1, -0.5, -0.5], [3, -1.5, -1.5]]
     fit = fit_without_warnings(tabulate(players * 9, "return", returns * 9).drop(columns="seat"))
     assert fit.table.index.tolist() == ["good", "greedy", "random"]
@@ -142,7 +146,9 @@ def test_two_players_who_share_the_seats_have_a_match(column):
     players = np.tile([0, 0, 1, 1], (400, 1))
     results = simulate(np.random.default_rng(0), np.array([0.5, 0]), 400, column, 1, True, players)
     found = head_to_head.summarise_match(results, 0, 1, None)
-    gap, error = (found.eelo, found.stderr) if column == "place" else (found.score, found.score_stderr)
+    gap, error = (
+        (found.eelo, found.stderr) if column == "place" else (found.score, found.score_stderr)
+    )
     assert abs(gap - 0.5) < 4 * error < 0.2
     means = results.pivot_table(column, "game", "player") * (1 if column == "return" else -1)
     assert (found.games, found.wins) == (1600, (means[0] > means[1]).sum())

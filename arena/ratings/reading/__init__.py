@@ -16,7 +16,8 @@ import pandas as pd
 from ..._errors import ArenaError, check_int
 from ..diagnostics import RatingWarning, abridge_names
 from ..results import COLUMNS, DIFFERENCE, RETURN, SEATLESS, TOTALS
-from . import cells, layout, pgn, sgf, sides, tables, text
+from ..seatings import compute_leads, pair_up_rows
+from . import cells, layout, pgn, seat_layout, sgf, sides, tables, text
 from .cells import Meanings
 
 _PGN = re.compile(r'^[ \t]*\[\s*(Event|White|Black|Result)\s+"', re.MULTILINE | re.IGNORECASE)
@@ -79,6 +80,30 @@ def _tabulate_returns(frame: pd.DataFrame, files: dict[str, text.Found]) -> pd.D
     return frame
 
 
+def _tabulate_seats(files: dict[str, text.Found]) -> pd.DataFrame:
+    """Joins files that have a row for each player in a game. Games of two come back as pairs."""
+    (name, first), parts, games = next(iter(files.items())), [], 0
+    for other, found in files.items():
+        if found.outcome != first.outcome:
+            raise ArenaError(
+                f"{name} and {other} hold different kinds of results; rate them apart."
+            )
+        parts += [(games + row[0], *row[1:]) for row in found.rows]
+        games = parts[-1][0] + 1 if parts else 0
+    frame = pd.DataFrame(parts, columns=["game", "seat", "player", "deal", first.outcome])
+    _warn_of_similar_names(set(frame.player))
+    if seatless := [name for name, found in files.items() if not found.seats]:
+        frame = frame.drop(columns="seat")
+    frame.attrs = {SEATLESS: seatless, TOTALS: False}
+    if first.outcome == "return" and parts:
+        leads = compute_leads(frame["game"].to_numpy(), frame["return"].to_numpy())
+        frame["return"], frame.attrs[DIFFERENCE] = leads
+        if frame.attrs[DIFFERENCE]:
+            message = "The returns do not cancel, so each is taken less the other seats' mean."
+            warnings.warn(message, RatingWarning, 3)
+    return pair_up_rows(frame)
+
+
 def read(
     files: Path | Iterable[Path],
     *,
@@ -94,13 +119,16 @@ def read(
     opening: str | None = None,
     return1: str | None = None,
     return2: str | None = None,
+    places: str | None = None,
+    points: str | None = None,
+    game_id: str | None = None,
     outcomes: str | Mapping[Any, str] | None = None,
     rows_per_game: int | None = None,
 ) -> pd.DataFrame:
     """Reads other tools' results from PGN, SGF, CSV, JSON or gogui-twogtp's files.
 
     Columns are recognised by their usual names, which docs/rating-files.md lists. Each keyword from
-    `player1` to `return2` names a column whose name is not a usual one, and None leaves it to be
+    `player1` to `game_id` names a column whose name is not a usual one, and None leaves it to be
     recognised. A `RatingWarning` names whatever was left out or could mean something else.
 
     With a column of colours, White moves first unless results are written as in Go. A bare number
@@ -126,6 +154,11 @@ def read(
         opening: The column of openings or deals. A pair's games that share one are one sample.
         return1: The column of the first player's return in each game, to rate by mean return.
         return2: The column of the other's. Unless the two always cancel, their difference is rated.
+        places: With any number of seats, the column in which the lowest wins. Where each seat has
+            columns of its own, this, `points`, `player1` and `return1` name the first seat's.
+        points: As `places`, where the highest wins. Only each game's order is rated.
+        game_id: With a row for each player in a game, the column that tells the game, or several
+            with commas between. `player1` and `return1` then name the row's own.
         outcomes: What results or winners mean for the first player, where they are not the usual
             words or scale: `{0: "draw", "crash": "loss"}`, or `"0=draw,crash=loss"`. A meaning is
             `win`, `draw`, `loss` or `unfinished`.
@@ -137,15 +170,16 @@ def read(
     Returns:
         A table that `fit` takes, with the columns `player1`, `player2`, `wins1`, `wins2`, `draws`,
         `opening` and `game`, and `return1` for a table of scores. Unfinished games are left out,
-        with a warning, and counted in `attrs["unfinished"]`.
+        with a warning, and counted in `attrs["unfinished"]`. If any game has more than two players,
+        it has a row for each player in a game: `game`, `seat`, `player`, `deal`, and `place` or
+        `return`.
 
     Raises:
         ArenaError: If a file cannot be read, is past a limit, holds no games, has a negative count
-            or an unknown result, has games of more than two players, or could be read two ways. It
-            names the file and the cause.
+            or an unknown result, or could be read two ways. It names the file and the cause.
     """
-    given = dict(locals())
-    named = {role: str(given[role]) for role in layout.ROLES if given.get(role) is not None}
+    given, roles = dict(locals()), (*layout.ROLES, *seat_layout.OPTIONS)
+    named = {role: str(given[role]) for role in roles if given.get(role) is not None}
     titles = header.split(",") if isinstance(header, str) else list(header or ())
     meanings = cells.parse_meanings(outcomes)
     if hasattr(files, "read"):
@@ -163,11 +197,19 @@ def read(
         seen[digest.digest()] = name
         if not (found.rows or found.unfinished or found.doubts):
             raise ArenaError(f"{name} holds no games.")
+        if found.outcome and rows_per_game:
+            raise ArenaError(f"{name} has an outcome for each player; leave out --rows-per-game.")
         if rows_per_game != 1:
             sides.join_by_id(name, found, rows_per_game)
         for doubt in found.doubts:
             warnings.warn(f"{name}: {doubt}", RatingWarning, 2)
         by_name[name] = found
+    if unfinished := sum(found.unfinished for found in by_name.values()):
+        plural = "" if unfinished == 1 else "s"
+        warnings.warn(f"Left out {unfinished:,} unfinished game{plural}.", RatingWarning, 2)
+    if any(found.outcome for found in by_name.values()):
+        (frame := _tabulate_seats(by_name)).attrs["unfinished"] = unfinished
+        return frame
     sides.join_mirrors(by_name, rows_per_game)
     for found in by_name.values():
         sides.seat_players(found)
@@ -175,9 +217,6 @@ def read(
     seatless = [name for name, found in by_name.items() if not found.seats]
     # The ordered pairs in files that may hold totals.
     summed = {r[:2] for f in by_name.values() if f.totals for r in f.rows if r[0] != r[1]}
-    if unfinished := sum(found.unfinished for found in by_name.values()):
-        plural = "" if unfinished == 1 else "s"
-        warnings.warn(f"Left out {unfinished:,} unfinished game{plural}.", RatingWarning, 2)
     if alone := sorted({row[0] for row in rows if row[0] == row[1]}):
         message = f"Games between a player and itself do not count: {abridge_names(alone)}."
         warnings.warn(message, RatingWarning, 2)

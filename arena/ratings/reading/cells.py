@@ -13,6 +13,7 @@ FIRST, SECOND, DRAW = (1, 0, 0), (0, 1, 0), (0, 0, 1)
 # What the user says that a file's words mean, by their `normalise_cell` spelling.
 Meanings = dict[str, Outcome]
 
+BLANKS = {"", "-", "na", "n/a", "nan", "none", "null"}
 UNFINISHED = {"*", "?", "unfinished", "ongoing", "aborted", "void"}
 DRAWN = {"draw", "drawn", "drew", "tie", "tied", "d", "=", "jigo", "stalemate"}
 DRAWN |= {"tie(bothbad)", "both_bad", "bothbad"}
@@ -177,13 +178,13 @@ class Scores:
             )
         return outcomes.pop() if outcomes else None
 
-    def _parse_return(self, cell: str) -> float:
+    def parse_number(self, cell: str, noun: str = "return") -> float:
         text = _squeeze_cell(cell)
         numbers = {_parse_number(_ungroup(text, point)) for point in self._points}
         if len(numbers) > 1:
-            raise ArenaError(f"the return {cell!r} may or may not be thousands; write it plainly.")
+            raise ArenaError(f"the {noun} {cell!r} may or may not be thousands; write it plainly.")
         if (number := numbers.pop()) is None or not abs(number) < 1e100:
-            raise ArenaError(f"the return {cell!r} must be a number, or * for an unfinished game.")
+            raise ArenaError(f"the {noun} {cell!r} must be a number, or * for an unfinished game.")
         return number
 
     def read_returns(self, row: dict[str, str]) -> Outcome:
@@ -191,7 +192,7 @@ class Scores:
         given = [row[role] for role in ("return1", "return2") if role in row]
         if UNFINISHED.issuperset(map(_squeeze_cell, given)) or not any(given):
             return None
-        first, *second = map(self._parse_return, given)
+        first, *second = map(self.parse_number, given)
         return first, second[0] if second else -first, 0
 
     def read(self, row: dict[str, str]) -> Outcome:

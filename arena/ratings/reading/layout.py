@@ -37,9 +37,9 @@ _SIDES = [
 _PLAYER = ("{}", "{}name", "{}player", "player{}", "{}id", "{}team", "{}engine", "{}agent")
 _WINS = ("{}wins", "wins{}", "{}won", "{}win")
 _SCORE = ("{}score", "score{}", "{}points", "points{}", "{}goals")
-_PAYS = ("return", "returns", "payoff", "payout", "profit", "utility", "winnings", "reward")
-_RETURN = tuple(pattern for word in _PAYS for pattern in ("{}" + word, word + "{}"))
-_DEALS = {"deal", "dealid", "dealno", "dealnumber", "dealseed", "handid"}
+PAYS = ("return", "returns", "payoff", "payout", "profit", "utility", "winnings", "reward")
+_RETURN = tuple(pattern for word in PAYS for pattern in ("{}" + word, word + "{}"))
+DEALS = {"deal", "dealid", "dealno", "dealnumber", "dealseed", "handid"}
 _VAGUE = {"n", "total", "played"}  # these count games only beside counts of wins
 TITLES = {
     "result": {"result", "outcome", "score", "reward", "res"},
@@ -67,7 +67,7 @@ def _list_spellings(patterns: Iterable[str], sides: Iterable[str]) -> set[str]:
 
 _KNOWN = _list_spellings(
     _PLAYER + _WINS + _SCORE + _RETURN, [s for pair in _SIDES for s in pair]
-).union(*TITLES.values(), *_OWN, TIES, _PAYS) - {"1", "2"}
+).union(*TITLES.values(), *_OWN, TIES, PAYS) - {"1", "2"}
 
 
 def is_known(title: str, named: dict[str, str]) -> bool:
@@ -137,8 +137,8 @@ class Layout:
         lone = self._find_columns(_list_spellings(_PLAYER[:2] + ("{}id",), _NOUNS[:-1]))
         if len(lone) == 1:
             fix = (
-                f"or if there is a row for each {self.titles[lone[0]]!r} in a game, give each row "
-                "its opponent. Games of more than two players cannot be rated"
+                f"or if there is a row for each {self.titles[lone[0]]!r} in a game, name its game "
+                "with --game-id, and its outcome with --places, --points or --return1"
             )
         raise ArenaError(
             f"found no columns for the players: {self._listing}. Name them with --player1 and "
@@ -190,7 +190,7 @@ class Layout:
         if "return1" not in self.named and (
             key in _list_spellings(_RETURN, words)
             or self._find_columns(_list_spellings(_RETURN, ("0", "p0", "player0")))
-            or (key in _PAYS and "black" in self.list_words(1) and "player1" not in self.named)
+            or (key in PAYS and "black" in self.list_words(1) and "player1" not in self.named)
         ):
             raise ArenaError(
                 f"{self.titles[self.at['return1']]!r} could be either player's; name the first "
@@ -199,7 +199,7 @@ class Layout:
         is_score = key in _list_spellings(_SCORE, {"", *self.list_words(1)})
         words |= {"opp"} if "opponent" in words else set()
         self._take("return2", _list_spellings(_SCORE if is_score else _RETURN, words))
-        self._take("opening", TITLES["opening"] | _DEALS)
+        self._take("opening", TITLES["opening"] | DEALS)
         for i in self._find_columns(TITLES["games"] - _VAGUE):
             raise ArenaError(
                 f"the column {self.titles[i]!r} makes each row several games, whose errors need "

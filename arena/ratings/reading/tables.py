@@ -22,8 +22,9 @@ from tracking._shared import find_header, split_rows
 from ..._errors import ArenaError
 from ..diagnostics import abridge_names
 from ..results import RETURN
-from . import cells, colours
+from . import cells, colours, seat_tables
 from .layout import TIES, TITLES, Layout, is_known, is_usable, make_key
+from .seat_layout import OPTIONS, SeatLayout, find_seat_layout
 from .sides import GAME_IDS, POSSIBLE_IDS
 from .text import Found, tidy_cell
 
@@ -33,7 +34,6 @@ _MAY_COUNT = {"weight", "frequency", "freq", "isdraw", "istie", *TIES, *TITLES["
 _MAY_COUNT |= TITLES["games"]
 _NEVER_COUNT = {"", "id", "index", "round", "seed", "step", "year", "boardsize", "moves", "times"}
 _NEVER_COUNT |= GAME_IDS
-_BLANKS = {"", "-", "na", "n/a", "nan", "none", "null"}
 
 # Ways to number seats, each with the numbers that a game of two does not use.
 _NUMBERINGS = {r"\d+": r"\d+", "[ab]": "c", "one|two": "zero|three", "first|second": "third"}
@@ -58,7 +58,7 @@ def _list_unused_counts(layout: Layout, rows: list[list[str]]) -> list[str]:
         suspect = k not in _NEVER_COUNT if layout.counted else k in _MAY_COUNT
         if suspect and i not in layout.at.values():
             values = {cells.normalise_cell(cell) for cell in {row[i] for row in rows}}
-            values -= {"0", "false", "no", *_BLANKS}
+            values -= {"0", "false", "no", *cells.BLANKS}
             if values and all(v.isdigit() or v in ("true", "yes") for v in values):
                 unused.append(layout.titles[i])
     return unused
@@ -143,18 +143,48 @@ def _find_other_players(keys: Sequence[str], first: str, second: str) -> list[in
     return [i for i, k in enumerate(keys) if k not in (first, second) and re.fullmatch(pattern, k)]
 
 
-def _refuse_more_seats(table: CsvTable, layout: Layout, body: list[tuple[str, list[str]]]) -> None:
-    """Raises if a row names a third player, since two seats' results would misrate them all."""
+def _find_third_player(layout: Layout, body: seat_tables.Body) -> str | None:
+    """Returns where a row names a third player, whom two seats' results would leave out."""
     if "player1" not in layout.at:
-        return
+        return None
     own = (layout.keys[layout.at[role]] for role in ("player1", "player2"))
     others = set(_find_other_players(layout.keys, *own)) - set(layout.at.values())
     for (place, row), i in itertools.product(body, sorted(others)):
-        if cells.normalise_cell(row[i]) not in _BLANKS:
+        if cells.normalise_cell(row[i]) not in cells.BLANKS:
+            return f"{place}: {layout.titles[i]!r} holds a third player"
+    return None
+
+
+def _choose_seat_layout(
+    table: CsvTable, body: seat_tables.Body, named: dict[str, str]
+) -> SeatLayout | None:
+    """Returns the columns of games of any size, unless the table is one of two players' games."""
+    third, options = None, [role for role in OPTIONS if role in named]
+    is_of_two = not options and is_usable(table.titles, named)
+    if is_of_two and not (third := _find_third_player(Layout(table.titles, named), body)):
+        return None
+    try:
+        if (layout := find_seat_layout(table.titles, named)) is None and options:
             raise ArenaError(
-                f"{table.name}, {place}: {table.titles[i]!r} holds a third player, and only games "
-                "of two can be rated; leave out such games, or rename a column that is no player."
+                f"--{options[0].replace('_', '-')} needs a column of players and one of outcomes, "
+                "for each seat or beside --game-id; name them with --player1, and --places, "
+                f"--points or --return1. The columns are {abridge_names(table.titles)}."
             )
+    except ArenaError as error:
+        raise ArenaError(f"{table.name}, {table.header}: {error}") from None
+    if third and not (layout and layout.labels):
+        raise ArenaError(
+            f"{table.name}, {third}; give each seat an outcome, as in player3 and place3, or give "
+            "a column winner; or rename a column that is no player."
+        )
+    return layout
+
+
+def _has_seat_layout(titles: list[str], named: dict[str, str], in_doubt: bool) -> bool:
+    try:
+        return find_seat_layout(titles, named) is not None
+    except ArenaError:
+        return in_doubt
 
 
 def _make_layout(table: CsvTable, named: dict[str, str]) -> Layout:
@@ -166,15 +196,22 @@ def _make_layout(table: CsvTable, named: dict[str, str]) -> Layout:
 
 def read(table: CsvTable, named: dict[str, str], meanings: cells.Meanings) -> Found:
     """Returns a table's results. `named` has the titles that the user gave, by role."""
-    layout, body = _make_layout(table, named), list(table.rows)
-    rows = [row for _, row in body]
+    if not (named.keys() & set(OPTIONS) or _has_seat_layout(table.titles, named, in_doubt=True)):
+        _make_layout(table, named)  # a fault in the titles comes before any in the rows
+    if seated := _choose_seat_layout(table, body := list(table.rows), named):
+        if meanings:
+            raise ArenaError(f"{table.name} has an outcome for each player; leave out --outcomes.")
+        commas = table.commas_in_numbers
+        found = seat_tables.read(table.name, table.titles, body, commas, seated, named)
+        found.doubt("skipped a row above the header", table.skipped)
+        return found
+    layout, rows = _make_layout(table, named), [row for _, row in body]
     if not meanings and (i := _find_plain_returns(layout, rows)) is not None:
         layout = _make_layout(table, named | {"return1": table.titles[i]})
     found, gameless = Found(seats="loser" not in layout.at), []
     found.returns = len(layout.at.keys() & {"return1", "return2"})
     if found.returns and meanings:
         raise ArenaError(f"{table.name} has returns, which need no --outcomes; leave that out.")
-    _refuse_more_seats(table, layout, body)
     judge, finished = _choose_judge(table, layout, rows, meanings, found), []
     if (seating := colours.find_colours(layout, rows, meanings)) and not found.returns:
         is_own = "result" in layout.at and layout.keys[layout.at["result"]] in ("score", "reward")
@@ -250,7 +287,9 @@ def split_csv(name: str, content: str, header: list[str], named: dict[str, str])
             return _count_filled(texts) >= min(_count_filled(header), 3)
         usual = len({make_key(cell) for cell in texts if is_known(cell, named)})
         # The first row that will do is the header. A later one may be text in a long cell.
-        return math.inf if usual > 1 and is_usable(texts, named) else usual + (len(texts) > 1) / 2
+        if usual > 1 and is_usable(texts, named):
+            return math.inf
+        return usual + (len(texts) > 1) / 2 + 100 * _has_seat_layout(texts, named, in_doubt=False)
 
     lines = io.StringIO(content).readlines()
     start, separator = find_header(lines, ",;\t|", score)

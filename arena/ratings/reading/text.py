@@ -33,6 +33,8 @@ class Found:
     """One file's results."""
 
     rows: list[tuple[Any, ...]] = field(default_factory=list)  # in the order of results.COLUMNS
+    # If "place" or "return", each row is instead a game, a seat, its player, the deal, and this.
+    outcome: str = ""
     unfinished: int = 0
     seats: bool = True  # whether it tells who moved first
     totals: bool = False  # whether its rows count games, under titles that name no seat
