@@ -118,6 +118,7 @@ def write_ledger(
         players, leagues = own | {player for _, player in seats}, {rules for rules, _ in seats}
         specs = list(source.read("players", lambda row: row[0] in players))
         subjects = {GAME, *(subject_of(json.loads(row[1])) for row in specs)}
+        subjects |= {json.loads(row[1]).get("agent") for row in specs}  # as simulators know them
         codes = {code_of(json.loads(row[1])) for row in specs}
 
         def is_between(row: tuple[str, ...]) -> bool:

@@ -10,7 +10,9 @@ import base64
 import concurrent.futures as futures
 import functools
 import hashlib
+import io
 import json
+import marshal
 import os
 import pickle
 import random
@@ -19,6 +21,7 @@ import signal
 import sys
 import threading
 import time
+import types
 import uuid
 from collections import deque
 from collections.abc import Callable, Generator, Hashable, Iterable, Iterator, Mapping, Sequence
@@ -92,8 +95,21 @@ class Outcome(NamedTuple):
     draws: float = 0.0  # stands for the global generators' states at the end
 
 
+class _Pickler(cloudpickle.Pickler):
+    def reducer_override(self, thing: Any) -> Any:
+        if isinstance(thing, types.CodeType):
+            return marshal.loads, (marshal.dumps(thing),)
+        return super().reducer_override(thing)
+
+
+def pickle_code(thing: Any) -> bytes:
+    """Pickles as cloudpickle does, but keeps the names of files, which failures quote."""
+    _Pickler(file := io.BytesIO()).dump(thing)
+    return file.getvalue()
+
+
 def _pack(thing: Any) -> _Parcel:
-    data = cloudpickle.dumps(thing)
+    data = pickle_code(thing)
     return _Parcel(hashlib.sha256(data).hexdigest(), data)
 
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 import functools
 import hashlib
 import itertools
+import pickle
 import pprint
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import cloudpickle
 import torch
 
 from ... import _loading, _registry
@@ -19,6 +19,7 @@ from ..._ledger.names import snapshot_name
 from ..._ledger.tables import spec_of
 from ..._params import DEFAULT_NETWORK, DEFAULT_NODES, FULL_PRECISION, LANGUAGE
 from ...agents import Agent
+from ...evaluator.simulating import pickle_code
 from ...search.settings import RUNS_OWN, VERSION, Settings
 
 # A rung whose `cost` is at most this moves about as quickly as a small network does.
@@ -50,7 +51,7 @@ class Player(Identity):
 
 
 def _call_with_copies(function: Callable[..., Any], arguments: bytes) -> Any:
-    return function(*cloudpickle.loads(arguments))
+    return function(*pickle.loads(arguments))
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ class _Loader:
     load: Any
 
     def __call__(self) -> Any:
-        return cloudpickle.loads(cloudpickle.dumps(self))()
+        return pickle.loads(pickle_code(self))()
 
     def __reduce__(self) -> tuple[Any, ...]:
         function, arguments = self.load.func, self.load.args
@@ -71,7 +72,7 @@ class _Loader:
             arguments = _loading.find_users_agent(params), _loading.load_state(*arguments), params
         if function is _loading.call_agent_factory:  # whose globals last, and may hold a cache
             function, arguments = functools.partial(function, arguments[0]), arguments[1:]
-        copied = cloudpickle.dumps((*arguments, torch.device("cpu")))
+        copied = pickle_code((*arguments, torch.device("cpu")))
         return functools.partial, (_call_with_copies, function, copied)
 
 

@@ -137,7 +137,7 @@ def _name_subject(spec: dict[str, Any]) -> str:
 def _name_maker(player: Player) -> str:
     """Returns the subject of a simulator's player. All the snapshots of one factory share it."""
     spec = json.loads(player.spec)
-    return f"agent {spec['agent']}" if player.run else subject_of(spec)
+    return spec["agent"] if player.run else subject_of(spec)
 
 
 def _digest_maker(player: Player) -> str:
@@ -243,7 +243,7 @@ class Recognizer:
         labels = sorted(records.get(subject, ()), key=lambda x: not self._sightings.holds(code, x))
         held = [label for label in labels if self._sightings.holds(code, label)]
         what = "the simulator" if subject == GAME else f"the {code}"
-        if not (label := next(iter(records.get(known := f"{subject} {digest}", ())), None)):
+        if not (label := next(iter(records.get(known := f"{subject}@{digest}", ())), None)):
             if labels and not has_changed(labels[0]):
                 self._doubts[what] = None
                 rows: list[tuple[str, str, Sample]] = [(known, label := labels[0], {})]
@@ -263,7 +263,7 @@ class Recognizer:
             """Asks the players whose own code is as it was."""
             records = self._records(f"{league.rules}/{label}")
             for subject, player in {_name_maker(p): p for p in league.snapshots}.items():
-                for its in records.get(f"{subject} {_digest_maker(player)}", ()):
+                for its in records.get(f"{subject}@{_digest_maker(player)}", ()):
                     if simulated.plays_otherwise(simulator, json.loads(records[subject][its])):
                         return True
             return False
@@ -284,7 +284,7 @@ class Recognizer:
                 return simulated.plays_otherwise(simulator, sample, player, is_edited)
 
             # One game may show a change to a file that it reads, or to a library.
-            for label in () if rules in self._replayed else records.get(f"{subject} {digest}", ()):
+            for label in () if rules in self._replayed else records.get(f"{subject}@{digest}", ()):
                 self._replayed.add(rules)
                 if has_changed(label, is_edited=False):
                     self._doubts[f"something that the simulator or {player.name} uses"] = None
