@@ -173,6 +173,7 @@ def serve_games() -> None:
 
     held: dict[str, Any] = {}
     while select.select([requests], [], [], 2 * _IDLE_SECONDS)[0] and (line := requests.readline()):
+        os.ftruncate(2, 0)  # a crash is told with the last line of its own game's output
         say(_play_request(pickle.loads(base64.b64decode(line)), held, say))
     os.killpg(0, signal.SIGKILL)
 
@@ -183,7 +184,7 @@ class _Worker:
     def __init__(self, job: str) -> None:
         usual = {"PYTHONHASHSEED": "0", "OMP_NUM_THREADS": "1"}
         settings = [f"{name}={os.environ.get(name, value)}" for name, value in usual.items()]
-        command = ["env", *settings, sys.executable, "-c", _BOOT, *map(str, sys.path)]
+        command = ["env", *settings, sys.executable, "-u", "-c", _BOOT, *map(str, sys.path)]
         self.process, self.job, self.used = Process(command, _SETUP_SECONDS), job, time.monotonic()
         self._held: dict[str, int] = {}  # the least recently used first
 
@@ -232,13 +233,16 @@ def _play_game(job: str, call: str, parcels: list[_Parcel], seed: int, limit: fl
         for old in [w for w in _idle if w.job != job or w.used < time.monotonic() - _IDLE_SECONDS]:
             _idle.remove(old)
             old.process.close()
-        _busy[worker := _idle.pop() if _idle else _Worker(job)] = call
+        is_new = not _idle
+        _busy[worker := _Worker(job) if is_new else _idle.pop()] = call
     try:
-        return worker.play(parcels, seed, limit)
+        outcome = worker.play(parcels, seed, limit)
     finally:
         with _lock:
-            if _busy.pop(worker, None) and worker.process.close.alive:
+            if (is_wanted := _busy.pop(worker, None)) and worker.process.close.alive:
                 _idle.append(worker)
+    died_idle = outcome.unmade == 0 and not (is_new or worker.process.close.alive)
+    return _play_game(job, call, parcels, seed, limit) if died_idle and is_wanted else outcome
 
 
 def _end_call(call: str, pool: futures.Executor, pending: Iterable[futures.Future[Any]]) -> None:
@@ -316,14 +320,14 @@ def _explain_unsent(simulator: Simulator, failure: str | None) -> ArenaError:
     )
 
 
-def _try_others(failed: Sequence[TableResult], waiting: deque[Table]) -> bool:
-    """Puts first a table that lacks a player who was in all these games, if there is one."""
+def _try_others(failed: Sequence[TableResult], waiting: deque[Table], left: set[Table]) -> bool:
+    """Tells whether a game is `left` without a player who was in all these, and hurries one."""
     suspects = _list_suspects(failed)
     other = next((table for table in waiting if suspects - {*table.players}), None)
     if other:
         waiting.remove(other)
         waiting.appendleft(other)
-    return bool(other)
+    return not left or any(suspects - {*table.players} for table in left)
 
 
 def _list_suspects(failed: Sequence[TableResult]) -> set[Hashable]:
@@ -344,6 +348,7 @@ def play_tables(
     held back until another works, so that an outage raises, and leaves nothing to record.
     """
     waiting, unmade, failed = deque(tables), set[Hashable](), list[TableResult]()
+    left = set(waiting)
 
     def refuse() -> ArenaError:
         return ArenaError(
@@ -357,6 +362,7 @@ def play_tables(
     try:
         for ended in games:
             results, errors = [], list[ArenaError]()
+            left.difference_update(table for table, _ in ended)
             for table, (returns, failure, stage, _) in ended:
                 if returns and must_cancel and abs(sum(returns)) > 1e-4 * sum(map(abs, returns)):
                     failure = f"returned {returns}, which do not cancel as is_zero_sum says"
@@ -374,6 +380,7 @@ def play_tables(
                     reason = str(failure)
                     errors.append(AgentError(name, "Making it " * reason[0].islower() + reason))
                     others = [other for other in waiting if name not in other.players]
+                    left = {other for other in left if name not in other.players}
                     waiting.clear()
                     waiting.extend(others)
             yield results
@@ -384,7 +391,7 @@ def play_tables(
             if simulator.name in _working:
                 if len(failed) >= _LATER_FAILURES and not _list_suspects(failed):
                     raise refuse()
-            elif len(failed) >= _FIRST_FAILURES and waiting and not _try_others(failed, waiting):
+            elif len(failed) >= _FIRST_FAILURES and not _try_others(failed, waiting, left):
                 raise refuse()
     finally:
         games.close()

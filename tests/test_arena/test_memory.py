@@ -11,7 +11,6 @@ from concurrent.futures import ThreadPoolExecutor
 import cloudpickle
 import numpy as np
 import pandas as pd
-import cloudpickle
 import pytest
 import torch
 from stocking import make_run

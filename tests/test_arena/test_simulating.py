@@ -94,6 +94,22 @@ def test_crashes_and_hangs_lose_no_other_game():
     assert len(found) == 7
 
 
+@pytest.mark.extended
+def test_a_worker_that_dies_between_games_is_replaced():
+    pid, _ = play(lambda players, seed: (os.getpid(), 0), [0])[0].returns
+    os.kill(int(pid), signal.SIGKILL)
+    assert play(lambda players, seed: (1, 0), [0])[0].returns == (1, 0)
+
+
+@pytest.mark.extended
+def test_a_dask_cluster_plays_games_and_survives_a_crash():
+    distributed = pytest.importorskip("distributed")
+    options = {"n_workers": 1, "threads_per_worker": 1, "dashboard_address": None}
+    with distributed.Client(processes=False, host="127.0.0.1", **options) as client:
+        found = play(lambda _, seed: (seed or os._exit(1), 0), [1, 2, 0], executor=client)
+    assert [found[deal].returns for deal in range(3)] == [None, (1, 0), (2, 0)]
+
+
 def test_it_stops_early_if_every_game_fails():
     with pytest.raises(ArenaError, match=r"^\d\d? games of toy .* line \d+: ZeroDivisionError"):
         play(lambda players, seed: 1 / 0, range(1000))

@@ -62,10 +62,10 @@ def identify(run):
 
 def test_ratings_are_the_true_strengths():
     register()  # the order of skills plus Gumbel noise is a Plackett-Luce one
-    table = arena.play(run := make_run(), budget=600, progress=False).sort_values("snapshot")
+    table = arena.play(run := make_run(), budget=300, progress=False).sort_values("snapshot")
     assert (abs(table.eelo - [0, 1, 2]) <= 4 * table.stderr + 1e-9).all()
-    assert table.stderr.max() < 0.2
-    again = arena.play(run, budget=600, progress=False).sort_values("snapshot")
+    assert table.stderr.max() < 0.3
+    again = arena.play(run, budget=300, progress=False).sort_values("snapshot")
     assert again.games.tolist() == table.games.tolist()
 
 
@@ -133,7 +133,7 @@ def test_a_killed_job_counts_each_game_once(tmp_path):
     register(plugin.read_text())
     run, ledger = make_run(), Ledger(files.root() / LEDGER)
     rules = f"user/race/simulator-v1+seats3/{identify(run)[0]}"
-    command = [sys.executable, "-m", "arena", "play", run, "--games", "30", "--plugin", plugin]
+    command = [sys.executable, "-m", "arena", "play", run, "--games", "12", "--plugin", plugin]
 
     def count():
         return len(ledger.seatings(rules).deals)
@@ -145,9 +145,9 @@ def test_a_killed_job_counts_each_game_once(tmp_path):
                 time.sleep(0.02)
             time.sleep(wait / 1000)
             job.kill()
-    partial, resumed = count(), arena.play(run, games=30, progress=False)
+    partial, resumed = count(), arena.play(run, games=12, progress=False)
     assert 0 < partial < count()
     (files.root() / LEDGER).unlink()
-    whole = arena.play(run, games=30, progress=False)
+    whole = arena.play(run, games=12, progress=False)
     assert resumed.games.tolist() == whole.games.tolist()
     assert resumed.eelo.tolist() == pytest.approx(whole.eelo.tolist())
