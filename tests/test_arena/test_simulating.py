@@ -102,10 +102,15 @@ def test_a_worker_that_dies_between_games_is_replaced():
 
 
 @pytest.mark.extended
-def test_a_dask_cluster_plays_games_and_survives_a_crash():
+def test_a_dask_cluster_plays_games_and_survives_a_crash(start, tmp_path):
     distributed = pytest.importorskip("distributed")
-    options = {"n_workers": 1, "threads_per_worker": 1, "dashboard_address": None}
-    with distributed.Client(processes=False, host="127.0.0.1", **options) as client:
+    cluster = distributed.LocalCluster(
+        n_workers=0, host="127.0.0.1", dashboard_address="127.0.0.1:0", protocol="tcp"
+    )
+    with cluster, distributed.Client(cluster) as client:
+        command = ["-m", "dask", "worker", cluster.scheduler_address, "--host", "127.0.0.1"]
+        options = ["--nthreads", "1", "--no-nanny", "--dashboard-address", "127.0.0.1:0"]
+        start(*command, *options, "--local-directory", tmp_path)
         found = play(lambda _, seed: (seed or os._exit(1), 0), [1, 2, 0], executor=client)
     assert [found[deal].returns for deal in range(3)] == [None, (1, 0), (2, 0)]
 
