@@ -113,7 +113,9 @@ class TableRounds:
                 self._streaks[player] = (self._streaks[player] + 1) * (result.returns is None)
             if suspects := {player for player in seated if self._streaks[player] >= most}:
                 why = f"its last {most} games all failed, the last with: {result.failure}"
-                self._failed |= dict.fromkeys(sorted(suspects - self._list_proven() or suspects), why)
+                self._failed |= dict.fromkeys(
+                    sorted(suspects - self._list_proven() or suspects), why
+                )
                 self._streaks.clear()  # since those may have been all that was wrong
                 return True
         return False

@@ -20,7 +20,7 @@ from tracking._shared import Selection
 
 from ... import _labels
 from ..._errors import ArenaError, check_int
-from ..._ledger.conditions import is_difference
+from ..._ledger.conditions import count_table_seats, is_difference
 from ..._params import Default, DefaultInt
 from ...ratings import Fit
 from ...ratings.fitting import count_decimals
@@ -78,8 +78,11 @@ def _fit_to_returns(matrix: Matrix, returns: pd.Series, rules: str) -> Matrix:
 
 def list_matrices(pairings: pd.DataFrame, fit: Fit, rules: str) -> tuple[Matrix, Matrix]:
     """Returns how to show these rows of a fit's pairings: their scores, and their residuals."""
-    scored = fit.unit == "score"
-    return _fit_to_returns(_SHARES, pairings["score"], rules) if scored else _SHARES, _RESIDUALS
+    scored, shares = fit.unit == "score", _SHARES
+    if (count_table_seats(rules) or 2) > 2:
+        above = "How often the row finished above the column"
+        shares = shares._replace(title="The row's lead over the column" if scored else above)
+    return _fit_to_returns(shares, pairings["score"], rules) if scored else shares, _RESIDUALS
 
 
 def _count_nameable(target: canvases.Target) -> int:
