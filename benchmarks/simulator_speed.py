@@ -13,8 +13,7 @@ from pathlib import Path
 
 from machine import processor
 
-import arena
-from arena import common
+from arena import common, play
 from arena._kernels import threads
 from tracking import runs, storage
 
@@ -39,7 +38,7 @@ def main(budget=2400, snapshots=12):
         for idx in range(snapshots):
             storage.save_snapshot(run, {"skill": idx / snapshots})
         began = time.perf_counter()
-        arena.play(run, budget=budget, progress=False)
+        play(run, budget=budget, progress=False)
         seconds, games = time.perf_counter() - began, log.stat().st_size
     busy = games * SECONDS / (seconds * threads.n_threads())
     print(f"{games:,} games in {seconds:.1f} s: the workers were busy for {busy:.1%} (target 90%)")

@@ -256,6 +256,16 @@ def _end_call(call: str, pool: futures.Executor, pending: Iterable[futures.Futur
         futures.wait(running, 0.05)
 
 
+def _accept_outcome(simulator: Simulator, outcome: Outcome) -> Outcome:
+    """Notes that a game has worked, or fails it if its scores should cancel and do not."""
+    if returns := outcome.returns:
+        cancels = abs(sum(returns)) <= 1e-4 * sum(map(abs, returns))
+        if simulator.has_scores and simulator.is_zero_sum and not cancels:
+            return Outcome(None, f"returned {returns}, which do not cancel as is_zero_sum says")
+        _working.add(simulator.name)
+    return outcome
+
+
 def play_outcomes(
     simulator: Simulator,
     loaders: Mapping[Any, Loader],
@@ -300,7 +310,7 @@ def play_outcomes(
             lost = None
             for future in done:
                 try:
-                    ended.append((pending.pop(future), future.result()))
+                    ended.append((pending.pop(future), _accept_outcome(simulator, future.result())))
                 except Exception as error:
                     lost = explain_failure(error)
             yield ended
@@ -357,18 +367,13 @@ def play_tables(
             "need longer raise time_limit, and run this again."
         )
 
-    must_cancel = simulator.has_scores and simulator.is_zero_sum
     games = play_outcomes(simulator, loaders, waiting, executor)
     try:
         for ended in games:
             results, errors = [], list[ArenaError]()
             left.difference_update(table for table, _ in ended)
             for table, (returns, failure, stage, _) in ended:
-                if returns and must_cancel and abs(sum(returns)) > 1e-4 * sum(map(abs, returns)):
-                    failure = f"returned {returns}, which do not cancel as is_zero_sum says"
-                    returns = None
                 if returns:
-                    _working.add(simulator.name)
                     results += [*failed, TableResult(table, returns)]
                     failed.clear()
                 elif stage is None:

@@ -120,6 +120,12 @@ def test_it_stops_early_if_every_game_fails():
         play(lambda players, seed: 1 / 0, range(1000))
 
 
+def test_scores_that_should_cancel_must():
+    simulator = Simulator("toy", lambda players, seed: (1, 1), has_scores=True, is_zero_sum=True)
+    with pytest.raises(ArenaError, match="do not cancel"):
+        list(play_tables(simulator, {"a": list}, [Table(("a", "a"), 0)]))
+
+
 def test_one_bad_player_stops_nothing():
     loaders = {name: functools.partial(float, value) for name, value in zip("abc", "012")}  # noqa: B905
     loaders["unmade"], errors = functools.partial(float, "x"), []

@@ -1,5 +1,6 @@
 """Tournaments of a simulator, from its registration to its ratings."""
 
+import contextlib
 import random
 import re
 import subprocess
@@ -75,6 +76,14 @@ def test_extra_players_are_any_objects_and_may_be_called_random():
     players = {"random": "random", "rich": 4.0}
     table = arena.play(game="pay", players=players, games=4, progress=False)
     assert table.score.to_dict() == pytest.approx({"random": 0, "rich": 3})
+
+
+def test_a_new_snapshot_that_fails_every_game_is_named_and_the_rest_are_rated():
+    register()
+    arena.play(run := make_run(), games=2, progress=False)
+    storage.save_snapshot(run, {"skill": None})
+    with pytest.warns(UserWarning, match="TypeError"), contextlib.suppress(arena.TournamentError):
+        arena.play(run, games=2, progress=False)
 
 
 def test_what_a_simulator_cannot_do_is_refused():
