@@ -1,6 +1,5 @@
 """Tournaments of a simulator, from its registration to its ratings."""
 
-import contextlib
 import random
 import re
 import subprocess
@@ -82,8 +81,10 @@ def test_a_new_snapshot_that_fails_every_game_is_named_and_the_rest_are_rated():
     register()
     arena.play(run := make_run(), games=2, progress=False)
     storage.save_snapshot(run, {"skill": None})
-    with pytest.warns(UserWarning, match="TypeError"), contextlib.suppress(arena.TournamentError):
-        arena.play(run, games=2, progress=False)
+    with warnings.catch_warnings(record=True, action="always") as told:
+        table = arena.play(run, games=2, progress=False)
+    assert sorted(table.snapshot) == [0, 1, 2]
+    assert any(re.search(f"TypeError.*{run}:3", str(warning.message)) for warning in told)
 
 
 def test_what_a_simulator_cannot_do_is_refused():
