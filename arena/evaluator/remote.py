@@ -70,11 +70,10 @@ class Workers:
                 warnings.warn("The cluster has no workers; waiting for one.", stacklevel=2)
         return max(self._count, 1)
 
-    def submit(self, request: Any, play: Any = worker.play) -> futures.Future[bytes]:
-        packed = cloudpickle.dumps(request)
+    def submit(self, function: Any, *args: Any) -> futures.Future[Any]:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")  # weights have to travel
-            return self._executor.submit(play, worker.get_versions(), packed)
+            return self._executor.submit(function, *args)
 
 
 class Coordinator(Driver):
@@ -136,7 +135,8 @@ class Coordinator(Driver):
             request = worker.Request(
                 evaluation.worldfunc, agents, task, evaluation.options, evaluation.play_on
             )
-            self._pending[self._workers.submit(request)] = task, failures
+            sent = worker.get_versions(), cloudpickle.dumps(request)
+            self._pending[self._workers.submit(worker.play, *sent)] = task, failures
 
     def _receive(self, future: futures.Future[bytes]) -> Iterator[Step]:
         """Yields a finished task's results and errors, or queues it again if its worker died."""

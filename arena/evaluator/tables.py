@@ -236,7 +236,8 @@ class _Dispatcher:
 
     def _submit(self, request: Any, names: list[Hashable], failures: int) -> None:
         try:
-            self._pending[self._workers.submit(request, _play_task)] = request, names, failures
+            sent = worker.get_versions(), cloudpickle.dumps(request)
+            self._pending[self._workers.submit(_play_task, *sent)] = request, names, failures
         except (OSError, RuntimeError) as error:
             raise remote.explain_failure(error) from error
 

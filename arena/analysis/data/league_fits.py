@@ -7,15 +7,17 @@ import functools
 import warnings
 from collections.abc import Hashable, Iterable
 
+import numpy as np
 import pandas as pd
 
 from tracking._extension.stored_ratings import REFERENCE, anchor_of
 
 from ... import _labels
 from ..._errors import ArenaError
-from ..._ledger import Ledger, names, notation, ratings
+from ..._ledger import Ledger, names, notation, ratings, seatings
 from ...ratings import Fit, RatingWarning, fitting, graph
-from ...ratings.results import NumberedResults
+from ...ratings.results import NumberedResults, Pairs
+from ...ratings.seatings import Comparisons, Seatings, has_player_rows, pair_up_rows
 from . import units, variants
 
 
@@ -72,26 +74,36 @@ class LeagueFit:
         """The results, as `arena.ratings.fit` takes them."""
         games = Ledger().details_by_name(self.rules, self.names)
         players = [self.aliases.get(name, name) for name in self.searches.index]
-        if not games.player1.cat.categories.isin(players).any():
+        if not seatings.list_players(games).isin(players).any():
             raise ArenaError(
                 f"This store's ledger has no games of these snapshots in {self.rules}; "
                 "`arena play` plays them, and `tracking merge` brings another store's."
             )
         if self.others:
             return games
-        if (games := games[games.player1.isin(players) & games.player2.isin(players)]).empty:
+        if (games := games[seatings.mark_games(games, players, "all")]).empty:
             raise ArenaError(
                 "The selected snapshots have not played each other; leave out others=False, or "
                 "play them with `arena play`."
             )
-        met = sorted({*games.player1.unique(), *games.player2.unique()})
-        seats = {seat: games[seat].cat.set_categories(met) for seat in ("player1", "player2")}
+        columns = seatings.list_player_columns(games)
+        met = sorted({player for seat in columns for player in games[seat].unique()})
+        seats = {seat: games[seat].cat.set_categories(met) for seat in columns}
         return games.assign(**seats).reset_index(drop=True)
+
+    @functools.cached_property
+    def pairs(self) -> Pairs:
+        """Each two players' games with each other, or at tables who finished above whom."""
+        if not has_player_rows(games := pair_up_rows(self.games)):
+            return NumberedResults(games).pairs()[1]
+        pairs = Comparisons(Seatings(games)).pairs  # whose seats have rotated, and so are even
+        halves = (np.stack([c.mean(0)] * 2) for c in (pairs.games, pairs.wins, pairs.draws))
+        return Pairs(pairs.players, pairs.low, pairs.high, *halves)
 
     @functools.cached_property
     def anchor(self) -> str | None:
         """The name of the player to count from, or None to count from the mean."""
-        players = list(self.games.player1.cat.categories)
+        players = list(seatings.list_players(self.games))
         if (published := self.names.get(self.anchor_id or "")) in players:
             return published
         if self.needs_anchor:
@@ -104,7 +116,7 @@ class LeagueFit:
             return self.aliases.get(found, found)
         if REFERENCE not in players:
             return None
-        pairs = NumberedResults(self.games).pairs()[0]
+        pairs = self.pairs
         group = graph.find_structure(pairs).group
         tied = pairs.players[group == group[pairs.players.get_loc(REFERENCE)]]
         return REFERENCE if tied.isin(self.searches.index).any() else None
