@@ -7,7 +7,7 @@ import functools
 import sys
 import time
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import Any
 
@@ -29,7 +29,9 @@ from .scheduling.roles import Roles
 from .scheduling.schedule import Schedule
 from .scheduling.seating import TablePlanner
 
-_FAILED_DEALS = 4  # a player is given up when as many games as these have fail in a row
+# A player is given up after so many deals fail in a row: if it has never finished a game, and if it
+# has. A bad seed fails a whole deal, so games would be no measure.
+_FIRST_FAILED_DEALS, _FAILED_DEALS = 4, 16
 _TIMED_WAVES = 3  # the pace is known once so many times the first game's time has passed
 
 
@@ -80,7 +82,7 @@ class TableRounds:
         self._traits, self._rules = league.traits, league.ledger_rules
         ids = list(players) if among else []
         self._read_history = functools.partial(runner.ledger.seatings, self._rules, ids)
-        self._streaks = Counter[str]()  # each player's games that have failed since one ended well
+        self._streaks = defaultdict[str, set[int]](set)  # the deals since a player's last good game
 
     def _start_games(self, planned: list[Table]) -> Generator[list[TableResult], None, None]:
         def note_failure(error: AgentError) -> None:
@@ -108,16 +110,17 @@ class TableRounds:
     def _give_up_players(self, results: Sequence[TableResult]) -> bool:
         """Fails the players whose games keep failing, and tells whether there are any."""
         for result in results:
-            seated, most = set(map(str, result.table.players)), _FAILED_DEALS * self._traits.n_seats
+            seated, streaks = set(map(str, result.table.players)), self._streaks
             for player in seated:
-                self._streaks[player] = (self._streaks[player] + 1) * (result.returns is None)
-            if suspects := {player for player in seated if self._streaks[player] >= most}:
-                why = f"its last {most} games all failed, the last with: {result.failure}"
-                self._failed |= dict.fromkeys(
-                    sorted(suspects - self._list_proven() or suspects), why
-                )
-                self._streaks.clear()  # since those may have been all that was wrong
-                return True
+                streaks[player] = set() if result.returns else streaks[player] | {result.table.deal}
+            if suspects := {p for p in seated if len(streaks[p]) >= _FIRST_FAILED_DEALS}:
+                long = {player for player in suspects if len(streaks[player]) >= _FAILED_DEALS}
+                if hopeless := suspects - self._list_proven() or long:
+                    for player in sorted(hopeless):
+                        why = f"Its last {len(streaks[player])} deals all failed"
+                        self._failed[player] = f"{why}, and the last game {result.failure}"
+                    streaks.clear()  # since those may have been all that was wrong
+                    return True
         return False
 
     def _play_round(self, planned: list[Table], meter: _TableMeter | None) -> None:

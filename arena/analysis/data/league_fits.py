@@ -97,8 +97,10 @@ class LeagueFit:
         if not has_player_rows(games := pair_up_rows(self.games)):
             return NumberedResults(games).pairs()[1]
         pairs = Comparisons(Seatings(games)).pairs  # whose seats have rotated, and so are even
-        halves = (np.stack([c.mean(0)] * 2) for c in (pairs.games, pairs.wins, pairs.draws))
-        return Pairs(pairs.players, pairs.low, pairs.high, *halves)
+        met, wins, draws = (
+            np.stack([c.mean(0)] * 2) for c in (pairs.games, pairs.wins, pairs.draws)
+        )
+        return Pairs(pairs.players, pairs.low, pairs.high, met, wins, draws)
 
     @functools.cached_property
     def anchor(self) -> str | None:
