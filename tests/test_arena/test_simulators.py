@@ -77,6 +77,16 @@ def test_extra_players_are_any_objects_and_may_be_called_random():
     assert table.score.to_dict() == pytest.approx({"random": 0, "rich": 3})
 
 
+def test_a_new_snapshot_that_fails_every_game_is_named_and_the_rest_are_rated():
+    register()
+    arena.play(run := make_run(), games=2, progress=False)
+    storage.save_snapshot(run, {"skill": None})
+    with warnings.catch_warnings(record=True, action="always") as told:
+        table = arena.play(run, games=2, progress=False)
+    assert sorted(table.snapshot) == [0, 1, 2]
+    assert any(re.search(f"TypeError.*{run}:3", str(warning.message)) for warning in told)
+
+
 def test_what_a_simulator_cannot_do_is_refused():
     register()
     with pytest.raises(ArenaError, match=r"register_agent\(NAME, factory\)"):
