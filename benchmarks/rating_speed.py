@@ -56,7 +56,7 @@ def round_robin(span, named=False, games=8, n=1000):
 
 
 def tables(n=1000, games=100_000, repeats=5):
-    """Games of four. choix's quickest is one spectral pass; only its iterated one is the best fit."""
+    """Games of four. choix's quickest method is one pass, which only nears the best fit."""
     rng = np.random.default_rng(0)
     players = (rng.integers(n, size=(games, 1)) + rng.integers(1, n // 4, (games, 4)).cumsum(1)) % n
     orders = np.argsort(-rng.normal(size=n)[players] - rng.gumbel(size=players.shape))

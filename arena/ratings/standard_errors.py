@@ -60,22 +60,25 @@ class Covariance:
 
 @dataclass(frozen=True)
 class DenseCovariance:
-    """A covariance that is kept whole, and answers as `Covariance` does."""
+    """As `Covariance`, for a dense B. The whole is `inverse` times the transpose of `halfway`."""
 
-    matrix: np.ndarray
+    inverse: np.ndarray  # some rows of H⁻¹
+    halfway: np.ndarray  # those times B
     extra: None = None
 
     def multiply(self, vector: np.ndarray) -> np.ndarray:
-        return self.matrix @ vector
+        return np.einsum("ij,j", self.inverse, np.einsum("i,ij", vector, self.halfway))
 
     def measure_gap_variance(self, i: int, j: int) -> float:
-        return max(0.0, float(self.matrix[i, i] + self.matrix[j, j] - 2 * self.matrix[i, j]))
+        pushed = self.inverse[i] - self.inverse[j]
+        return max(0.0, float(pushed @ (self.halfway[i] - self.halfway[j])))
 
     def diagonal(self) -> np.ndarray:
-        return self.matrix.diagonal().copy()
+        return np.einsum("ij,ij->i", self.inverse, self.halfway)
 
     def full(self) -> np.ndarray:
-        return (self.matrix + self.matrix.T) / 2
+        product = linalg.blas.dgemm(0.5, self.inverse.T, self.halfway.T, trans_a=True)
+        return product + product.T
 
 
 def _estimate_scatter(

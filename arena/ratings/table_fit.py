@@ -20,6 +20,7 @@ from .standard_errors import DenseCovariance
 
 MAX_PLAYERS = 10_000  # several dense matrices are held at once
 _MAX_STEPS, _TOLERANCE, _LONGEST_STEP = 200, 1e-6, 4.0
+_GUESSED_PLAYERS, _GUESSES = 300, 5  # with fewer, a step of Newton's costs no more than a guess
 _FALSE_SEATS = 0.001  # the chance of fitting advantages to places, where the seats are all alike
 # A few deals say little about a variance. So their scatter is shrunk towards the model's, times the
 # league's dispersion, and with places that is shrunk towards 1. These are the weights, in deals.
@@ -163,6 +164,23 @@ class _Problem:
             return np.linalg.pinv(seats, 1e-11, hermitian=True)
         return np.linalg.inv(seats + solver.ADVANTAGE_PRECISION * np.eye(len(seats)))
 
+    def guess_parameters(self) -> np.ndarray:
+        """Steps by the curvature's diagonal alone, which in a well-mixed league gets very near."""
+        x = best = np.zeros(self.n + self.n_seats)
+        if self.seatings.is_scored or self.n < _GUESSED_PLAYERS or len(self.pinned) > 1:
+            return x
+        least, n = np.inf, self.n
+        for _ in range(_GUESSES):
+            loss, slope, _, links = self.evaluate(x)
+            if loss > least:
+                return best
+            slope[self.pinned] = -slope[:n].sum()
+            own = sum(np.bincount(end, links, n) for end in self.seatings.ends)
+            best, least, x = x, loss, x.copy()
+            x[:n] += np.clip(slope[:n] / np.maximum(own, 0.25), -2, 2)
+            x[:n] -= x[self.pinned]
+        return x
+
     def minimise(self, x: np.ndarray, seats: bool) -> tuple[np.ndarray, _Curvature]:
         """Returns the best parameters, by Newton's method from `x`, and the curvature there."""
         n, (loss, slope, _, links) = self.n, self.evaluate(x)
@@ -254,7 +272,7 @@ def _fit_parameters(problem: _Problem, first_move: bool) -> tuple[Any, ...]:
     """Returns the parameters, their curvature, and whether the seats' advantages were fitted."""
     n, has_seats = problem.n, problem.n_seats > 0
     seats = has_seats and (first_move or problem.seatings.is_scored)
-    x, curvature = problem.minimise(np.zeros(n + problem.n_seats), seats)
+    x, curvature = problem.minimise(problem.guess_parameters(), seats)
     if has_seats and not seats:  # Rao's score test
         _, slope, _, links = problem.evaluate(x)
         curvature = problem.add_seats(curvature.factor, links)
@@ -293,8 +311,9 @@ def solve(
         least = 1e-9 * links.sum() if is_scored else solver.ADVANTAGE_PRECISION
         known = (np.linalg.eigvalsh(curvature.seats) > least).sum()
         is_confounded = known < len(among) - len(set(seatings.seat_sizes))
-    halfway = linalg.blas.dgemm(unit**2, scatter.T, inverse.T)
-    covariance = DenseCovariance(linalg.blas.dgemm(1, inverse.T, halfway, trans_a=True))
+    covariance = DenseCovariance(inverse, linalg.blas.dgemm(unit**2, scatter.T, inverse.T).T)
+    error = float(np.sqrt(max(inverse[n] @ covariance.halfway[n], 0)))
+    inverse[n] = covariance.halfway[n] = 0
 
     # The pairs' own results, as `misfit` takes them: a game between equals tells a quarter.
     ratings, strengths = np.append(x[:n], 0), problem.compute_strengths(x)
@@ -312,11 +331,9 @@ def solve(
         due = (pairs.met + compared.sum_for_low(np.tanh(margins / 2))) / 2
         points, chances, spread = pairs, due / pairs.met, pooled
         information = due * (1 - chances)
-    doubts = covariance.matrix / (scale**2 * spread)
+    doubts = covariance.full() / scale**2 if is_scored else inverse
     solution = solver.Solution(ratings, chances[None], information[None], doubts)
     fault = misfit.measure_misfit(points, solution, spread * dispersion, draws > 0)
-    error = float(np.sqrt(max(covariance.matrix[n, n], 0)))
-    covariance.matrix[n] = covariance.matrix[:, n] = 0
     return TableSolution(
         pairs,
         ratings * unit,

@@ -176,3 +176,13 @@ def test_two_players_who_share_the_seats_have_a_match(column):
 def test_mistakes_are_named(change, message):
     with pytest.raises(ArenaError, match=message):
         ratings.fit(list_orders(["abc"]).assign(**change))
+
+
+def test_a_large_league_with_bounds_equals_choix_among_the_rest():
+    rng = np.random.default_rng(0)
+    results = simulate(rng, rng.normal(0, 0.5, 300), 3000, "place", rotate=False)
+    orders = results.sort_values(["game", "place"]).player.to_numpy().reshape(-1, 4).tolist()
+    theirs = choix.ilsr_rankings(300, orders)
+    fit = fit_without_warnings(list_orders([*orders, [300, 0]]), 0)
+    assert fit.bounds == {300: "lower"}
+    assert np.abs(fit.table.eelo.sort_index()[:300] - theirs + theirs[0]).max() < 1e-4

@@ -110,7 +110,7 @@ class _Titles:
 
 
 def find_seat_layout(titles: list[str], named: dict[str, str]) -> SeatLayout | None:
-    """Returns the columns, if the titles give players and an outcome in either of the two shapes."""
+    """Returns the columns, if the titles give players and an outcome in either shape."""
     if named.keys() - _SHARED_OPTIONS - set(OPTIONS):
         return None
     columns, games = _Titles(titles, named), []
