@@ -198,4 +198,4 @@ class Comparisons:
 
     def sum_for_low(self, values: np.ndarray) -> np.ndarray:
         """As `sum_by_pair`, for what the upper row gains and the lower one loses."""
-        return self.sum_by_pair(np.where(self.is_low_above, values, -values))
+        return self.sum_by_pair(values * (2.0 * self.is_low_above - 1))

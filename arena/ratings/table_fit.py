@@ -217,7 +217,8 @@ def _estimate_scatter(
     due = sum(np.bincount(end, across, n) for end in rows.ends)
     squares, deals = np.square(samples.data), np.bincount(players, minlength=n)
     freedom = (count := (sizes - 1).sum()) - (n - len(problem.pinned))
-    if seats and shape[0] > (1 / rows.size).sum() - 0.5:  # no deal's games cancel the advantages
+    are_single = shape[0] == round((1 / rows.size).sum())  # whether each deal has one game
+    if seats and are_single:  # or else a deal's games cancel the advantages
         freedom -= problem.n_seats - len(set(rows.seat_sizes))
     free, evidence = max(freedom, 0) / count, deals
     if rows.is_scored:
@@ -237,7 +238,11 @@ def _estimate_scatter(
     own = np.minimum.reduceat(trust[players], starts)  # a deal's is its least known player's
     modelled, scaling = pooled * noise * (1 - own)[rows.deal[rows.upper]], np.sqrt(own * widening)
     samples.data *= np.repeat(scaling, sizes)
-    scatter = problem.sum_players(modelled, x) + (samples.T @ samples).toarray()
+    if are_single:  # a game's surprises sum to 0, so their products are links, which add up sooner
+        scaled = surprise * scaling[rows.deal]
+        scatter = problem.sum_players(modelled - scaled[rows.upper] * scaled[rows.lower], x)
+    else:
+        scatter = problem.sum_players(modelled, x) + (samples.T @ samples).toarray()
     if seats:
         m, columns = problem.n_seats, problem.sum_seats(modelled)
         by_seat = np.bincount(rows.deal * m + rows.seat, surprise, shape[0] * m).reshape(-1, m)

@@ -113,6 +113,7 @@ def test_an_id_that_starts_again_needs_its_event(write):
         (["game,player,place", "1,a,1", "1,b,DNF"], "line 3: the place 'DNF' must be a number"),
         (["game,player,place", "1,a,1", "2,b,1"], "line 2: this game has fewer than two"),
         (["game,seat,player,place", "1,0,a,1", "1,0,b,2"], "a seat twice"),
+        (["p1,p2,p3,rank1,rank2,rank3,rank4", "a,b,c,1,2,4,3"], "'rank4' has no column for its"),
         (["p1,p2,p3,winner", "a,b,c,0"], "the winner '0' is none of"),
         (["p1,p2,p3,score1,score2,score3", "a,b,c,5,6,7", "a,b,,5,6,7"], "no player's name"),
     ],

@@ -90,10 +90,8 @@ class _Titles:
         words, given = _KINDS[role], make_key(self.named.get(role, ""))
 
         def spell(word: str, label: str) -> set[str]:
-            owners = {
-                self.keys[seats[label]],
-                *(n + label for n in ("", *_NOUN.split("|"), "seat")),
-            }
+            owners = {noun + label for noun in ("", *_NOUN.split("|"), "seat")}
+            owners |= {self.keys[seats[label]]} if label in seats else set()
             return {key for owner in owners for key in (word + owner, owner + word)}
 
         if given:  # as `time`, or as `time1`
@@ -104,6 +102,10 @@ class _Titles:
             columns = [self.find(spell(word, label)) for label in seats]
             if all(columns) and (places := [own[0] for own in columns]) not in found:
                 found.append(places)
+                for label in sorted({*map(str, range(len(seats) + 2))} - set(seats)):
+                    for i in self.find(spell(word, label)):
+                        title = self.titles[i]
+                        raise ArenaError(f"{title!r} has no column for its player; add one.")
         if role != "unclear":
             self.find((self.keys[places[0]] for places in found), f"choose with --{role}")
         return found[0] if found else []
@@ -116,9 +118,10 @@ def find_seat_layout(titles: list[str], named: dict[str, str]) -> SeatLayout | N
     columns, games = _Titles(titles, named), []
     seats = columns.list_seats()
     if len(seats) < 3 and not (seats and named.keys() & {"places", "points"}):
-        seats = {}
-        if "player2" in named:
+        has_two = seats or {"opponent", "white", "home"} & set(columns.keys)
+        if "player2" in named or (has_two and not named.keys() & set(OPTIONS)):
             return None
+        seats = {}
         for title in named["game_id"].split(",") if "game_id" in named else ():
             if not (found := columns.find([make_key(title)])):
                 raise ArenaError(f"there is no column {title!r} for --game-id.")
