@@ -214,7 +214,7 @@ def _estimate_scatter(
     samples = sparse.csr_array((surprise, (rows.deal, rows.player)), shape)
     starts, sizes, players = samples.indptr[:-1], np.diff(samples.indptr), samples.indices
     across = noise * (rows.ends[0] != rows.ends[1])
-    due = sum(np.bincount(end, across, n) for end in rows.ends)
+    due = np.bincount(rows.ends[0], across, n) + np.bincount(rows.ends[1], across, n)
     squares, deals = np.square(samples.data), np.bincount(players, minlength=n)
     freedom = (count := (sizes - 1).sum()) - (n - len(problem.pinned))
     are_single = shape[0] == round((1 / rows.size).sum())  # whether each deal has one game
@@ -224,8 +224,8 @@ def _estimate_scatter(
     if rows.is_scored:
         sums = np.add.reduceat(squares, starts), 2 * np.bincount(rows.deal[rows.upper], across)
         usual = float(np.square(rows.merit / problem.model.unit).mean())
-        shared = (np.repeat(total / (sizes - 1), sizes - 1) for total in sums)
-        pooled = scores.pool_variance(*shared, freedom, usual)
+        seen, expected = (np.repeat(total / (sizes - 1), sizes - 1) for total in sums)
+        pooled = scores.pool_variance(seen, expected, freedom, usual)
         widening = pooled * due.sum() / squares.sum() if free and squares.any() else 0.0
         free *= widening < 1e6  # or nothing varied
     else:

@@ -26,8 +26,9 @@ _KINDS = {
     "return1": set(PAYS),
     "unclear": {"position", "pos", "order", "standing", "ranking", "result", "outcome", "time"},
 }
-_GAMES = (GAME_IDS, {k for k in POSSIBLE_IDS if k.startswith("game")} - {"game"})
-_GAMES += (POSSIBLE_IDS - {"game", "id", "uuid"} | {"race", "raceid"}, {"game"}, {"handid", "hand"})
+# The titles of what tells a row's game, the surest first.
+_GAMES = [GAME_IDS, {k for k in POSSIBLE_IDS if k.startswith("game")} - {"game"}]
+_GAMES += [POSSIBLE_IDS - {"game", "id", "uuid"} | {"race", "raceid"}, {"game"}, {"handid", "hand"}]
 CONTEXTS = {"event", "tournament", "season", "session", "date", "round", "table"}.union(*_GAMES)
 
 
@@ -147,4 +148,6 @@ def find_seat_layout(titles: list[str], named: dict[str, str]) -> SeatLayout | N
     deal = [i for i in columns.choose("opening", TITLES["opening"] | DEALS) if [i] != games]
     if "opening" in named and not deal:
         raise ArenaError(f"there is no column {named['opening']!r} for --opening.")
-    return SeatLayout(players, list(seats), kinds, games, *(seat or [None]), *(deal or [None]))
+    return SeatLayout(
+        players, list(seats), kinds, games, min(seat, default=None), min(deal, default=None)
+    )
