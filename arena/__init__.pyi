@@ -1,5 +1,6 @@
 from . import agents, analysis, common, ratings, schedules, worlds
 from ._errors import AgentError, ArenaError, IllegalMoveError, NetworkError, TournamentError
+from ._opponents import opponents
 from .evaluator import ChunkEvaluator, Part, Progress, Result, Sample, evaluate
 from .tournament import Match, Watcher, match, play, probe, watch
 from .training import PolicySwitch, ppo, train
@@ -23,6 +24,7 @@ __all__ = [
     "common",
     "evaluate",
     "match",
+    "opponents",
     "play",
     "ppo",
     "probe",

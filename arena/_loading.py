@@ -20,6 +20,7 @@ from ._weights import load_weights
 from .agents import Agent, LanguageAgent, PolicyAgent, SearchAgent
 from .agents.policy import is_recurrent
 from .agents.searching import NetworkAgent
+from .evaluator.seeding import preserve_global_state
 from .networks import sb3
 from .networks.models import Model, use_eval_mode
 from .networks.onnx_network import OnnxNetwork
@@ -82,8 +83,7 @@ def call_agent_factory(
     entry: Entry, state: Any, params: Mapping[str, Any], device: torch.device
 ) -> Agent:
     try:
-        with torch.random.fork_rng(devices=[]):
-            made = entry.factory(state, _registry.drop_providers(params), device)
+        made = entry.factory(state, _registry.drop_providers(params), device)
     except (torch.OutOfMemoryError, MemoryError):
         raise
     except get_user_errors() as error:
@@ -116,15 +116,15 @@ def has_foreign_network(params: Mapping[str, Any]) -> bool:
     return bool(_registry.find(NETWORK, params) or params.get(NETWORK) == ONNX)
 
 
+@preserve_global_state()
 def _returns_only_a_policy(params: Mapping[str, Any], world: World) -> bool:
     """Tries a user's network untrained. Whatever is wrong with it is told when it is loaded."""
     try:
-        with torch.random.fork_rng(devices=[]):
-            model = Model(network := make_network(params, world), None)
-            if is_recurrent(network):
-                return True
-            with use_eval_mode([model]):
-                result = network(model.convert_inputs(world.obs[[0, 0]]))
+        model = Model(network := make_network(params, world), None)
+        if is_recurrent(network):
+            return True
+        with use_eval_mode([model]):
+            result = network(model.convert_inputs(world.obs[[0, 0]]))
     except get_user_errors():
         return False
     return getattr(result, "shape", None) == (2, world.n_actions)
@@ -163,8 +163,7 @@ def _examine(
         _positions[game] = sample_positions(make_world(params, 1, "cpu"))
     positions = _positions[game]
     try:
-        with torch.random.fork_rng(devices=[]):
-            agent._examine(Positions(positions.obs.to(device), positions.valid))
+        agent._examine(Positions(positions.obs.to(device), positions.valid))
     except (torch.OutOfMemoryError, MemoryError):
         raise
     except ArenaError as error:
@@ -204,12 +203,10 @@ def _build_network(params: Mapping[str, Any], state: Any, where: str) -> Any:
             raise ArenaError(f"{where} cannot play, since {error}{advice}") from None
     if _registry.get_network(params).factory is sb3.rebuild_policy:
         try:
-            with torch.random.fork_rng(devices=[]):
-                return sb3.rebuild_policy(state, world.obs_shape, world.n_actions)
+            return sb3.rebuild_policy(state, world.obs_shape, world.n_actions)
         except ArenaError as error:
             raise ArenaError(f"{where} cannot play, since {error}") from None
-    with torch.random.fork_rng(devices=[]):  # the initial weights must not use the caller's draws
-        network = make_network(params, world, state)
+    network = make_network(params, world, state)
     load_weights(network, state, where, _advise_on_game(params))
     return network
 
@@ -237,6 +234,7 @@ def name_checkpoint(run: str, idx: int | None) -> str:
 
 
 @refuse_exits()
+@preserve_global_state()
 def build_agent(
     params: Mapping[str, Any],
     state: Any,
@@ -251,8 +249,7 @@ def build_agent(
     if params.get("network") == LANGUAGE:
         if not isinstance(state, Mapping) or LANGUAGE not in state:
             raise ArenaError(f"{where} holds no language model; `arena ppo --model` makes those.")
-        with torch.random.fork_rng(devices=[]):
-            language = LanguageAgent._rebuild(state[LANGUAGE])
+        language = LanguageAgent._rebuild(state[LANGUAGE])
         load_weights(language.network, state, where)
         return language.to(device)
     network = _build_network(params, state, where)

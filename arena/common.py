@@ -20,12 +20,14 @@ from ._kernels import hardware
 from ._params import DEFAULT_GAME, DEFAULT_NETWORK, FULL_PRECISION, LANGUAGE
 from ._registry import GameFactory, make_game_factory, make_world, networks, tables
 from .agents import Agent
+from .evaluator.seeding import preserve_global_state
 from .search.settings import DEFAULT_C, Settings
 from .worlds import CompiledGame, PythonGame, World
 
 __all__ = ["agent", "register_agent", "register_game", "register_network", "worlds"]
 
 
+@preserve_global_state()
 def worlds(run: str | int, n_envs: int, device: str | torch.device = "cpu") -> World:
     """Returns new games of the kind that a run was trained on.
 
@@ -43,6 +45,7 @@ def worlds(run: str | int, n_envs: int, device: str | torch.device = "cpu") -> W
     return make_world(_loading.read_params(run), n_envs, device)
 
 
+@preserve_global_state()
 def agent(
     run: str | int,
     idx: int | None = -1,

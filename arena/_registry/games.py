@@ -83,8 +83,7 @@ def check_game(params: Mapping[str, Any]) -> None:
         make_world(params, 1, "cpu")
     else:
         try:
-            with torch.random.fork_rng(devices=[]):
-                check_world(lambda n: make_world(params, n, "cpu"), n_envs=_CHECKED_GAMES)
+            check_world(lambda n: make_world(params, n, "cpu"), n_envs=_CHECKED_GAMES)
         except AssertionError as error:
             raise ArenaError(f"Cannot rate games of {params[GAME]}. {error}") from None
     plugins.send_by_value()

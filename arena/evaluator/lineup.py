@@ -36,7 +36,7 @@ Moves = tuple[torch.Tensor, dict[int, str]]
 
 
 def _ask_alone(agent: Any) -> _Group | RecurrentMover:
-    """Wraps one agent as a group. If it may draw from torch's generator, that is seeded first."""
+    """Wraps one agent as a group. If it may draw from global generators, those are seeded first."""
     if isinstance(agent, PolicyAgent) and is_recurrent(agent.network):
         return RecurrentMover(agent)
     seedable = takes_seeds(agent)

@@ -21,6 +21,7 @@ from .._errors import ArenaError, TournamentError, check_int, refuse_exits
 from .._kernels import hardware
 from .._ledger import Ledger
 from .._params import FULL_PRECISION, DefaultInt
+from ..evaluator.seeding import preserve_global_state
 from ..search.settings import Settings
 from ..worlds.moves.replaying import Line
 from . import exporting, standings
@@ -36,6 +37,7 @@ _GAMES = DefaultInt(64)
 
 
 @refuse_exits()
+@preserve_global_state()
 def play(
     selection: Selection | None = None,
     *,

@@ -22,6 +22,7 @@ from .._params import DEFAULT_GAME, LANGUAGE, Default, DefaultNumber, DefaultTex
 from ..agents import Agent, Engine, LanguageAgent, ReferenceAgent, opponents
 from ..agents.language.agent import PROMPT, check_game
 from ..agents.protocol import RESIGNED
+from ..evaluator.seeding import preserve_global_state
 from ..worlds import World
 from ..worlds.traits import get_traits, why_unsearchable
 from . import recording, starting
@@ -135,6 +136,7 @@ def _make_policy(
 
 
 @refuse_exits()
+@preserve_global_state()
 def ppo(
     game: str = _HEX,
     opponent: str | Agent = _RANDOM,
@@ -238,8 +240,7 @@ def ppo(
     rollout_bytes = settings["n_envs"] * settings["horizon"] * 4 * math.prod(world.obs_shape)
     starting.check_memory(settings, world, rollout_bytes, device)
 
-    gpus = [device] if device.type == "cuda" else []
-    with torch.random.fork_rng(devices=gpus), contextlib.ExitStack() as stack:
+    with contextlib.ExitStack() as stack:
         # A resumed run must not play its first games again.
         seed = zlib.crc32(f"{settings['seed']} {done}".encode()) if done else int(settings["seed"])
         torch.manual_seed(seed)

@@ -19,6 +19,7 @@ from .._errors import ArenaError, check_int, refuse_exits
 from .._kernels import hardware
 from .._params import DEFAULT_GAME, DEFAULT_NODES
 from ..agents.baselines import draw_random_moves
+from ..evaluator.seeding import preserve_global_state
 from ..search.gpu import footprint
 from ..worlds.moves import replaying
 from ..worlds.traits import get_traits, why_unsearchable
@@ -184,6 +185,7 @@ def _train_in_run(
 
 
 @refuse_exits()
+@preserve_global_state()
 def train(
     boardsize: int | None = None,
     width: int | None = None,
@@ -293,15 +295,14 @@ def train(
         theirs = _inherit_params(run, given, (), "to change it, fork the run with parent")
         begin = starting.resume_from_checkpoint(run, _complete_params(theirs, device), more)
 
-    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
-        learner = _make_learner(begin, device)  # first, so that bad params leave no run behind
-        run = _prepare_run(begin, description)
-        watcher: Any = contextlib.nullcontext()
-        if watch:
-            from .. import tournament
+    learner = _make_learner(begin, device)  # first, so that bad params leave no run behind
+    run = _prepare_run(begin, description)
+    watcher: Any = contextlib.nullcontext()
+    if watch:
+        from .. import tournament
 
-            # It needs no trial, since it learns on this game's own encoding.
-            watcher = tournament.watch(run, skip_trial=True, anchor=anchor, ladder=ladder)
-        with recording.open_run(run, begin, device), watcher:
-            _train_in_run(run, learner, begin, seconds, progress)
+        # It needs no trial, since it learns on this game's own encoding.
+        watcher = tournament.watch(run, skip_trial=True, anchor=anchor, ladder=ladder)
+    with recording.open_run(run, begin, device), watcher:
+        _train_in_run(run, learner, begin, seconds, progress)
     return run

@@ -5,10 +5,8 @@ Ledgers hold these samples, so a change to the positions or to a sample's form r
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import hashlib
-import random
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -61,20 +59,6 @@ def _measure_gap(a: Any, b: Any, least: float = 1e-2) -> float:
     if a.shape != b.shape:
         return np.inf
     return float(np.linalg.norm(a - b) / (max(np.linalg.norm(a), np.linalg.norm(b)) + least))
-
-
-@contextlib.contextmanager
-def _seed_everything(seed: int, device: torch.device) -> Iterator[None]:
-    """Seeds the global generators of Python, NumPy and torch for a block, then restores them."""
-    with seed_generators(seed, device), torch.no_grad():
-        python, numpy = random.getstate(), np.random.get_state()  # noqa: NPY002
-        random.seed(seed)
-        np.random.seed(seed)  # noqa: NPY002
-        try:
-            yield
-        finally:
-            random.setstate(python)
-            np.random.set_state(numpy)  # noqa: NPY002
 
 
 def _start_games(worldfunc: WorldFunc, batch: int = 0) -> World:
@@ -160,7 +144,7 @@ class NetworkBehaviour:
         """Returns a sample, or None for NaN. With no reading, it finds one from these positions."""
         world, rows = self._positions, slice(None, None, _NETWORK_STRIDE)
         valid = world.valid[rows].cpu()
-        with use_eval_mode([model]), _seed_everything(0, world.seats.device):
+        with use_eval_mode([model]), seed_generators(0, world.seats.device), torch.no_grad():
             heads = model.run_heads(world.obs[rows].clone(), world.n_actions)
         policy, value = (head.cpu() for head in heads)
         logits, values = (reading or find_reading(policy, value, valid)).apply(policy, value)
@@ -230,7 +214,7 @@ class AgentBehaviour:
         """Returns a move for each position, or -1 for a forfeit. With no agent, it makes one."""
         games = torch.arange(self._positions.n_envs, device=self._positions.seats.device)
         world = self._positions[games]  # an agent may write to the one that it is given
-        with _seed_everything(number, games.device):
+        with seed_generators(number, games.device), torch.no_grad():
             lineup = Lineup({0: agent or self._load()}, world)
             moves, forfeits = lineup.actions(world, games * 0, (games << 32) + number)
         moves[list(forfeits)] = -1

@@ -109,8 +109,7 @@ def _make_python_player(name: str, version: Any, agent: Any = None) -> Player:
 
 def _load_language_model(name: str, model: str) -> Entrant:
     """Returns a stock language model, which is known by its weights wherever it came from."""
-    with torch.random.fork_rng(devices=[]):
-        agent, digest = LanguageAgent(model), hashlib.sha256()
+    agent, digest = LanguageAgent(model), hashlib.sha256()
     for tensor in agent.network.state_dict().values():
         digest.update(tensor.contiguous().reshape(-1).view(torch.uint8).numpy().data)
     asked = {"prompt": agent.prompt, "frame": agent.network.frame}

@@ -43,7 +43,7 @@ def try_network(run: str, device: torch.device = _CPU, agent: Any = None) -> Non
             continue
         heads = functools.partial(model.run_heads, n_actions=world.n_actions)
         try:
-            with use_eval_mode([model]), torch.random.fork_rng(devices=[]):
+            with use_eval_mode([model]):
                 mistake = find_mistake(heads, model.reading, _quizzes[game])
         except (NetworkError, torch.OutOfMemoryError, MemoryError):
             continue

@@ -23,6 +23,7 @@ from ..._kernels import hardware
 from ..._ledger import names
 from ...agents import Decision, LanguageAgent
 from ...evaluator.lineup import Lineup, blame_agent
+from ...evaluator.seeding import preserve_global_state
 from ...search.settings import RUNS_OWN, Settings
 from ...worlds import World
 from ..players import leagues
@@ -142,6 +143,7 @@ def _probe_trees(selection: Selection, device: torch.device, progress: bool) -> 
 
 
 @refuse_exits()
+@preserve_global_state()
 def probe(
     selection: Selection,
     file: str | os.PathLike[str] | None = None,
