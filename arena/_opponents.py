@@ -49,11 +49,12 @@ def _list_pool(selection: Any) -> dict[Snapshot, str]:
     return {snapshot: checksum for _, snapshot, checksum in sorted(found)}
 
 
-def _name_game(run: str) -> str:
-    about = runs.info(run)
-    params = {"boardsize": about.get("boardsize"), **about["params"]}
-    options = [f"{key}={params[key]}" for key in ("boardsize", "max_moves") if params.get(key)]
-    return " ".join([str(params.get("game") or DEFAULT_GAME), *options])
+def _name_games(names: Sequence[str]) -> set[str]:
+    """Returns the games that the runs' params name. A run with no size may be of any."""
+    every = [{"boardsize": x.get("boardsize"), **x["params"]} for x in map(runs.info, names)]
+    games = {(str(params.get("game") or DEFAULT_GAME), params["boardsize"]) for params in every}
+    sized = {game for game, size in games if size}
+    return {f"{g} of size {size}" if size else g for g, size in games if size or g not in sized}
 
 
 def _require_one_game(games: set[str]) -> None:
@@ -195,7 +196,7 @@ def opponents(
         learner = ":".join(map(str, learner))
     newest = pool[-1] if learner is None else list(_list_pool(learner))[-1]
     names = list(dict.fromkeys(run for run, _ in [*pool, newest]))
-    _require_one_game(set(map(_name_game, names)))
+    _require_one_game(_name_games(names))
     if rule == "latest":
         return [pool[-1 - i % len(pool)] for i in range(n)]
     weights = np.ones(len(pool))

@@ -98,6 +98,17 @@ def test_scores_of_any_size_give_the_same_weights(unit):
     assert pfsp == pytest.approx(special.expit([0, -0.2, 0.8]) ** 2, abs=0.01)
 
 
+def test_at_tables_a_chance_is_that_of_finishing_above():
+    rng, truth = np.random.default_rng(0), np.array([0, 0.5, 1, 2])
+    places = (-truth - rng.gumbel(size=(5000, 4))).argsort().argsort() + 1
+    rows = {"game": np.arange(5000).repeat(4), "player": list("abcd") * 5000}
+    fit = fit_without_warnings(pd.DataFrame(rows | {"place": places.ravel()}))
+    players = {("run", i): name for i, name in enumerate("abcd")}
+    pfsp = _opponents._weigh_by_pfsp(fit, players, list(players), ("run", 2))
+    assert np.sqrt(pfsp) == pytest.approx(special.expit(truth - 1), abs=0.03)
+    assert _opponents._weigh_by_nash(fit, players, list(players)).tolist() == [0, 0, 0, 1]
+
+
 def test_uniform_and_latest_need_no_games_and_the_others_say_how_to_get_some():
     first, second = piles.make_run(0.1, 0.2), piles.make_run(0.3)
     piles.add_snapshot(first, 0.4)
@@ -113,9 +124,9 @@ def test_uniform_and_latest_need_no_games_and_the_others_say_how_to_get_some():
 
 
 def test_mistakes_are_named():
-    run, other = piles.make_run(0.1), piles.make_run(0.2, boardsize=5)
+    run, other = piles.make_run(0.1, boardsize=3), piles.make_run(0.2, boardsize=5)
     for selection, options, message in [
-        ("main/*", {"rule": "uniform"}, "play pile, pile boardsize=5; select those of one game"),
+        ("main/*", {"rule": "uniform"}, "pile of size 3, pile of size 5; select those of one"),
         (run, {"learner": other}, "one game"),
         (run, {"learner": (run, 3)}, "no snapshot 3"),
         (run, {"rule": "best"}, "uniform, latest, pfsp, nash"),
