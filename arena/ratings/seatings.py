@@ -87,6 +87,7 @@ def pair_up_rows(results: Any) -> Any:
     columns = {"player1": players[first], "player2": players[second]}
     columns |= {"wins1": 1.0 * (lead > 0), "wins2": 1.0 * (lead < 0), "draws": 1.0 * (lead == 0)}
     columns["opening"] = results["deal"].array[first] if "deal" in results else None
+    columns["game"] = None
     frame = pd.DataFrame(columns | ({RETURN: merit[first]} if "return" in results else {}))
     frame.attrs = dict(results.attrs)
     if seat is None:
@@ -197,4 +198,4 @@ class Comparisons:
 
     def sum_for_low(self, values: np.ndarray) -> np.ndarray:
         """As `sum_by_pair`, for what the upper row gains and the lower one loses."""
-        return self.sum_by_pair(np.where(self.is_low_above, values, -values))
+        return self.sum_by_pair(values * (2.0 * self.is_low_above - 1))
