@@ -96,8 +96,7 @@ def check_game(params: Mapping[str, Any]) -> None:
         make_world(params, 1, "cpu")
     elif not find_simulator(params):
         try:
-            with torch.random.fork_rng(devices=[]):
-                check_world(lambda n: make_world(params, n, "cpu"), n_envs=_CHECKED_GAMES)
+            check_world(lambda n: make_world(params, n, "cpu"), n_envs=_CHECKED_GAMES)
         except AssertionError as error:
             raise ArenaError(f"Cannot rate games of {params[GAME]}. {error}") from None
     plugins.send_by_value()
