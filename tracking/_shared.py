@@ -34,5 +34,8 @@ from ._support.progress import Meter as Meter
 from ._support.progress import clock as clock
 from ._support.progress import get_current_cell as get_current_cell
 from ._support.progress import in_notebook as in_notebook
+from .stats._basis import pick_params as pick_params
+from .stats._basis import read_basis as read_basis
+from .stats._basis import write_basis as write_basis
 from .stats._ratings import claim_rating_channel as claim_rating_channel
 from .stats._ratings import list_rating_channels as list_rating_channels

@@ -20,7 +20,7 @@ import pandas as pd
 from tracking import DamageWarning, TrackingError, runs, stats, storage
 from tracking._extension import stored_ratings
 from tracking._extension.extensions import Snapshots
-from tracking._shared import claim_rating_channel, hold_lock
+from tracking._shared import claim_rating_channel, hold_lock, pick_params
 
 from .._errors import ArenaError
 from . import conditions
@@ -29,7 +29,7 @@ from .names import snapshot_name
 from .refitting import TERMS as TERMS
 from .refitting import Fitter, Rating, Refitter
 from .tables import Ledger
-from .versions import Versions, version_of
+from .versions import Versions, list_deciding_params, version_of
 
 # By run and snapshot, the ids of its players, of which there is one for each count of nodes.
 Entries = Mapping[str, Mapping[int, Sequence[str]]]
@@ -135,15 +135,18 @@ def publish(
         versions.anchors[game, channel] = version_of(refitter.specs[fitter.anchor])
         versions.books |= {(game, book[0]): digest} if book[0] else {}
 
-    def rate_players(players: Sequence[str]) -> dict[str, list[Rating]]:
+    def rate_players(run: str, players: Sequence[str]) -> dict[str, list[Rating]]:
         found = [r for p in players if (r := refitter.rate(fitter.rules, p, fitter.anchor))]
         for rating in found if book[1] else ():
             rating[conditions.OPENINGS], rating["source"]["book"] = book
+        for source in (rating["source"] for rating in found):
+            if deciding := list_deciding_params(refitter.specs[source["player"]]):
+                source["params"] = pick_params(refitter.read_params(run) or {}, deciding)
         return {channel: found} if found else {}
 
     with _lock_ratings(fitter.ledger):
         for run, snapshots in entries.items():
-            _write(run, refitter, {idx: rate_players(ids) for idx, ids in snapshots.items()})
+            _write(run, refitter, {idx: rate_players(run, ids) for idx, ids in snapshots.items()})
         _write_all(refitter, (run for run in list_runs() if run not in entries))
 
 

@@ -13,6 +13,7 @@ import pandas as pd
 
 from tracking import TrackingError, runs
 from tracking._extension import stored_ratings
+from tracking._shared import pick_params
 
 from .._params import DEFAULT_NODES, FULL_PRECISION
 from ..ratings import Fit, fitting, quasi_variances
@@ -31,10 +32,10 @@ def find_unit(rules: str) -> str:
     return "score" if conditions.is_scored(rules) else "eelo"
 
 
-def _own_conditions(run: str) -> Conditions:
+def _read_params(run: str) -> dict[str, Any] | None:
     with contextlib.suppress(TrackingError):  # whoever reads its params names the damage
-        return Conditions(runs.info(run)["params"].get("nodes", DEFAULT_NODES))
-    return Conditions(DEFAULT_NODES)
+        return runs.info(run)["params"]
+    return None
 
 
 def _put_published_first(rated: Mapping[int, dict[str, list[Rating]]], own: Conditions) -> None:
@@ -114,6 +115,7 @@ class Refitter:
     ) -> None:
         self.ledger, self._fitter, self._versions = ledger, fitter, versions or Versions()
         self.withdrawn: dict[str, None] = {}  # runs
+        self.read_params = functools.cache(_read_params)
         self._read_ids = functools.cache(ledger.ids)
         self._read_sightings = functools.cache(ledger.sightings)
         self._fingerprints: dict[str, str] = {}
@@ -207,6 +209,10 @@ class Refitter:
             if not source.get("player"):
                 yield rating
                 continue
+            then, now = source.get("params"), self.read_params(run)
+            if isinstance(then, dict) and now is not None and pick_params(now, then) != then:
+                self.withdrawn[run] = None
+                continue
             player, anchor = self.specs.get(source["player"]), self.specs.get(source["anchor"])
             if player and anchor:
                 seen = self._read_sightings()
@@ -225,7 +231,8 @@ class Refitter:
         """Returns the metadata that makes a run's ratings current, and adds the `new` ones."""
         if not (new or any(map(stored_ratings.read_stored, snapshots.values()))):
             return {}
-        own, rated = _own_conditions(run), dict[int, dict[str, list[Rating]]]()
+        own = Conditions((self.read_params(run) or {}).get("nodes", DEFAULT_NODES))
+        rated = dict[int, dict[str, list[Rating]]]()
         for idx, metadata in snapshots.items():
             fresh, rated[idx] = new.get(idx, {}), {}
             # The channel that the run last played for in its own conditions goes last.

@@ -21,6 +21,18 @@ def version_of(spec: Spec) -> dict[str, Any]:
     return {key: value for key, value in spec.items() if key not in ("sha256", *CONDITIONS)}
 
 
+def list_deciding_params(spec: Spec) -> list[str]:
+    """Returns the params, other than `nodes`, with which a run may set how a snapshot moves."""
+    return ["greedy", "epsilon"] if spec.keys() & {"policy", "agent"} else []
+
+
+def split_label(rules: str) -> tuple[str, str]:
+    """Returns a league's game, and the label of its behaviour, which may be empty."""
+    rules = rules.partition(BOOK_MARK)[0]
+    game, label = re.fullmatch(r"(.*?)(?:/([0-9a-f]{8}))?", rules, re.DOTALL).groups("")  # type: ignore[union-attr]
+    return game, label
+
+
 class Sightings:
     """When each piece of users' code last changed, and when each of its labels was last seen."""
 
@@ -39,8 +51,7 @@ class Sightings:
         return not self._changed or self.holds(code_of(spec), spec.get(LABEL, ""))
 
     def holds_game(self, rules: str) -> bool:
-        rules = rules.partition(BOOK_MARK)[0]
-        game, label = re.fullmatch(r"(.*?)(?:/([0-9a-f]{8}))?", rules, re.DOTALL).groups("")  # type: ignore[union-attr]
+        game, label = split_label(rules)
         return self.holds(f"{GAME} {game}", label)
 
     def list_news(self, seen: Iterable[tuple[str, str]], changed: set[str]) -> list[Row]:

@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import pandas as pd
 
 from tracking import stats
 from tracking._extension import stored_ratings
-from tracking._shared import claim_rating_channel, list_rating_channels
+from tracking._shared import (
+    claim_rating_channel,
+    list_rating_channels,
+    pick_params,
+    read_basis,
+    write_basis,
+)
 
 from . import ratings
 from .tables import Ledger
+from .versions import Spec, list_deciding_params
 
 
 def find_rating(
@@ -30,14 +37,48 @@ def find_rating(
     return next((row[2] for row in logged if row[:2] == (saved, step)), None)
 
 
-def log_rating(run: str, channel: str, rating: tuple[float, float], saved: Any, step: Any) -> None:
-    """Adds a watcher's rating to a channel. A tournament's rating of those weights hides it."""
+def make_basis(rules: str, spec: Spec, params: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns what a watcher rates a run under, given its player's spec and its params."""
+    deciding = [*list_deciding_params(spec), *["nodes"] * bool(spec["nodes"])]
+    return {
+        stored_ratings.RULES: rules,
+        "nodes": spec["nodes"],
+        "code": spec.get("agent", spec.get("network")),
+        "params": pick_params(params, deciding),
+    }
+
+
+def list_bases(run: str) -> dict[str, dict[str, Any]]:
+    """Returns the basis of each of a run's channels of ratings that has one."""
+    found = {channel: read_basis(run, channel) for channel in list_rating_channels(run)}
+    return {c: b for c, b in found.items() if isinstance(b.get(stored_ratings.RULES), str)}
+
+
+def hide_ratings(run: str, channel: str, spared: Collection[Any] = ()) -> None:
+    """Withdraws the ratings that were logged to a channel, but for the rows `spared`."""
+    if rows := ratings.list_logged(run, channel, superseded=True):
+        rows = [row for row in rows if row not in spared]
+        stats.replace(run, channel, "mean_std", rows, source=stored_ratings.OUTDATED)
+
+
+def log_rating(run: str, channel: str, row: Any, basis: dict[str, Any]) -> None:
+    """Adds a watcher's time, step and rating to a channel, and hides those of another basis.
+
+    A tournament's rating of those weights hides it.
+    """
     claim_rating_channel(run, channel)
-    first = not ratings.is_watched(run, channel)
-    # Only for a moment, since a run counts as running while anything writes to it.
-    with stats.to_run(run, helper=True):
-        stats.mean_std(channel, *rating, at=saved, step=step)
-    if first:  # it takes the place of any variant's
+    is_alike = read_basis(run, channel) in ({}, basis)
+    kept = ratings.list_logged(run, channel) if is_alike else []
+    # Once an edit is undone, the same games give a row that was withdrawn.
+    if not is_alike or row in ratings.list_logged(run, channel, superseded=True):
+        hide_ratings(run, channel, {*kept, row})
+    write_basis(run, channel, basis)
+    if row not in ratings.list_logged(run, channel):
+        saved, step, rating = row
+        # Only for a moment, since a run counts as running while anything writes to it.
+        with stats.to_run(run, helper=True):
+            stats.mean_std(channel, *rating, at=saved, step=step)
+    if not kept:  # it takes the place of any variant's
         ratings.refresh(names=[run])
 
 
@@ -46,8 +87,7 @@ def withdraw_ratings(edited: Collection[str], anchors: Collection[str]) -> None:
     names = {*Ledger().ids(), *anchors}
     for run in ratings.list_runs():
         for channel in list_rating_channels(run):
-            if (name := stored_ratings.anchor_of(channel)) not in names:
-                continue
+            name = stored_ratings.anchor_of(channel)
             outdated = run in edited or name in anchors or name.rpartition(":")[0] in edited
-            if outdated and (rows := ratings.list_logged(run, channel, superseded=True)):
-                stats.replace(run, channel, "mean_std", rows, source=stored_ratings.OUTDATED)
+            if outdated and (name in names or read_basis(run, channel)):
+                hide_ratings(run, channel)

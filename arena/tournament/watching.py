@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 import functools
 import itertools
+import json
 import os
 import subprocess
 import sys
@@ -162,6 +163,7 @@ class Watcher:
         Raises:
             ArenaError: If the run has saved no weights, or they cannot be played.
         """
+        self._league = leagues.make_league(_loading.read_params(self.run))  # they may have changed
         with contextlib.ExitStack() as stack:
             opponents = self._start_opponents(stack)
             run, anchor = self.run, opponents[-1]
@@ -180,8 +182,9 @@ class Watcher:
             about = about if idx is None else storage.snapshots(run)[idx]
             step = ratings.step_of(state if idx is None else about)
             where = _loading.name_checkpoint(run, idx)
-            load = functools.partial(_loading.build_agent, _loading.read_params(run), state, where)
-            (subject,) = make_snapshot_players(run, self._league.params, {idx: about})
+            params = self._league.params
+            load = functools.partial(_loading.build_agent, params, state, where)
+            (subject,) = make_snapshot_players(run, params, {idx: about})
             subject = dataclasses.replace(subject, load=load)
             everyone = [*opponents, *self._list_earlier(idx, step), subject]
             recognizer = Recognizer(Ledger(), self._device)
@@ -203,7 +206,8 @@ class Watcher:
                 if self._has_default_games and self.unit == "score":
                     games = scored_games.choose_games(league.make_worldfunc())
                 rating = Rater(league, games, self._device).rate(agent, opponents, earlier, seed)
-        watched.log_rating(run, channel, rating, self._tried, step)
+        basis = watched.make_basis(league.ledger_rules, json.loads(subject.spec), params)
+        watched.log_rating(run, channel, (self._tried, step, rating), basis)
         return rating
 
     def _follow(self, going: Callable[[], bool]) -> Iterator[tuple[float, float]]:

@@ -80,12 +80,23 @@ class _Twins:
         self._outcomes: dict[bytes, bytes] = {}
         self.found_hidden = False
 
+    def _deal_games(self, seeds: torch.Tensor) -> World:
+        world, n = deal_games(self._sample, seeds), len(seeds)
+        rule = (
+            f"deal must return a game for each seed, whatever the old world's size; for {n} seeds"
+        )
+        require((got := getattr(world, "n_envs", None)) == n, f"{rule}, n_envs is {got}")
+        for name in ("seats", "valid", "obs"):
+            shape = tuple(getattr(getattr(world, name), "shape", (n,)))
+            require(shape[:1] == (n,), f"{rule}, {name} has the shape {shape}")
+        return world
+
     def _start_games(self, rows: torch.Tensor) -> World:
         """Returns twins for these games from any rows of a new world, as a deal may go by row."""
         order = torch.randperm(len(rows) + 1, generator=self._rng)
         if self._traits.has_chance:
             seeds = order.clone().index_copy_(0, order[:-1], self._seeds[rows.cpu()])
-            world = deal_games(self._sample, seeds)
+            world = self._deal_games(seeds)
         else:
             world = self._worldfunc(len(order))
         return world[order[:-1].to(rows.device)]
@@ -95,8 +106,7 @@ class _Twins:
         sample = self._sample
         if self._traits.has_chance:
             self._seeds, before = draw_seeds(n, self._rng), copy_view(sample)
-            world = deal_games(sample, self._seeds.clone())
-            require(getattr(world, "n_envs", 0) == n, "deal must return a game for each seed")
+            world = self._deal_games(self._seeds.clone())
             _require_same(copy_view(sample), before, "deal must leave the old world as it was")
         else:
             world = self._worldfunc(n)

@@ -218,6 +218,14 @@ def test_rating_noise_is_counted_once():
     assert alike.find_margin(0.05) == pytest.approx(1.96 * math.sqrt(0.2), rel=1e-3)
 
 
+def test_p_is_where_the_interval_reaches_zero_even_if_the_games_set_its_width():
+    a, b, scores = np.eye(4)[:2], np.eye(4)[2:], np.array([0.0947, 0.0886, 0.0075, 0.0044])
+    found = contrasts.contrast_groups(a, b, scores, 0.0106**2 * np.eye(4))
+    assert found.find_margin(0.05) == pytest.approx(1.96 * found.stderr, rel=1e-3)
+    assert 1e-3 < (p := found.find_p_value()) < 0.01  # though the gap is eight errors
+    assert found.find_margin(p) == pytest.approx(found.gap)
+
+
 @pytest.mark.parametrize("seeds", [2, 3, 5])
 def test_equal_groups_differ_about_one_time_in_twenty_and_a_planted_gap_is_found(seeds):
     # Seeds differ by 0.3. Each rating has its own error of 0.07, and a group shares one of 0.05.

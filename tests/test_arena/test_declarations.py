@@ -15,6 +15,9 @@ def redeal(change):
     return vary(Race, deal=classmethod(lambda cls, s: Race.deal.__func__(cls, change(s))))
 
 
+START = classmethod(lambda cls, n: cls(torch.arange(n), *torch.zeros(2, n, dtype=torch.long)))
+
+
 def seed_globally(seeds):
     random.seed(int(seeds[0]))
     return seeds
@@ -40,6 +43,14 @@ BROKEN = {
     "sum": (repay(HighCard, tip), "do not cancel.*is_zero_sum=False"),
     "nan": (repay(HighCard, lambda w, r: r / w.seats[:, None]), "NaN"),
     "no deal": (vary(Pennies, has_chance=True), r"needs deal\(seeds\)"),
+    "fixed size": (
+        vary(HighCard, deal=lambda w, s: w, initial=START),
+        "deal must return a game for each seed.*n_envs is 1",
+    ),
+    "old seats": (
+        vary(HighCard, deal=lambda w, s: type(w)(s, w.seats * 0, w.stake * 0), initial=START),
+        "deal must return a game for each seed.*seats has the shape",
+    ),
     "one deal": (redeal(torch.zeros_like), "deal ignores its seeds"),
     "by row": (redeal(lambda s: torch.arange(len(s))), "same seed and moves"),
     "by batch": (redeal(lambda s: s ^ s[0]), "same seed and moves"),

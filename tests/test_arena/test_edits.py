@@ -34,7 +34,7 @@ from tracking import maintenance, runs, stats, storage
 
 pytestmark = pytest.mark.usefixtures("short_ladder", "registry")
 CHANGED = "behaviour of the {} has changed"
-LEFT_OUT = "Left out runs whose ratings were of code that has changed"
+LEFT_OUT = "Left out runs whose ratings were of code that has changed, or of other params"
 
 
 def curve(run, **conditions):

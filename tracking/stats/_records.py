@@ -13,7 +13,7 @@ import numpy as np
 from .._errors import MALFORMED, DamagedError, DamageWarning
 from .._extension import stored_ratings
 from .._support import disk
-from . import _values
+from . import _basis, _values
 from ._channel import EARLIEST, LATEST, NO_STEP, Channel, make_layout
 
 
@@ -196,6 +196,8 @@ def load(channel: Channel, *, superseded: bool = False, steady: bool = True) -> 
     logged.sort(key=lambda file: file.attempt or 0)
     rating = stored_ratings.is_channel(channel.name, channel.folder)
     published = [f for s, f in by_source.items() if not (rating and s == stored_ratings.OUTDATED)]
+    if not superseded and (logged if rating else published) and _basis.is_stale(channel.folder):
+        logged, published = ([], published) if rating else (logged, [])
     if logged and not superseded:
         logged = _drop_redone(_drop_rewound(logged, channel.folder.parent.parent))
         if rating:

@@ -14,7 +14,7 @@ import pandas as pd
 from tracking import stats
 from tracking._extension import stored_ratings
 from tracking._extension.stored_ratings import CONDITIONS, RULES, Substitute
-from tracking._shared import list_rating_channels
+from tracking._shared import list_rating_channels, read_basis
 
 from ..._ledger import conditions, ratings
 from . import rating_bands, run_tables, units, variants
@@ -71,8 +71,16 @@ def pick_channel(channels: Iterable[Iterable[str]]) -> str | None:
 
 def warn_of_withdrawn(by_run: stored_ratings.Snapshots) -> None:
     names = [run for run, saved in by_run.items() if ratings.is_withdrawn(saved)]
-    what = "runs whose ratings were of code that has changed"
+    what = "runs whose ratings were of code that has changed, or of other params"
     run_tables.warn_of_left_out(what, names, "`arena play` rates them again", 6)
+
+
+def _describe_watched(run: str, channel: str) -> dict[str, Any]:
+    """Returns the `rules` and `nodes` of a watcher's ratings, if they are on record."""
+    basis = read_basis(run, channel)
+    if isinstance(basis.get(RULES), str) and ratings.is_watched(run, channel):
+        return {key: basis[key] for key in (RULES, "nodes") if key in basis}
+    return {}
 
 
 def choose_ratings(
@@ -82,17 +90,19 @@ def choose_ratings(
     request: variants.WantedConditions,
     *,
     logged: bool = False,
-) -> tuple[str | None, variants.ChosenRatings, list[Any]]:
+) -> tuple[str | None, variants.ChosenRatings]:
     """Returns the channel that a view of these runs shows, and their ratings in it.
 
-    With `logged`, it also returns the runs that have only a watcher's ratings to show.
+    With `logged`, the runs that have only a watcher's ratings are among those chosen.
     """
-    own, rated, watched = variants.list_own_conditions(table), {}, {}
+    own, rated, watched, bases = variants.list_own_conditions(table), {}, {}, {}
     for run in table.index:
         plain, varied = variants.list_channels(by_run[run], own[run], request)
-        usable = logged and request.admits({}, own[run])
-        names = list_rating_channels(run) if usable else []
-        watched[run] = [name for name in names if name not in plain]
+        names = [
+            name for name in (list_rating_channels(run) if logged else ()) if name not in plain
+        ]
+        bases[run] = {name: _describe_watched(run, name) for name in names}
+        watched[run] = [name for name in names if request.admits(bases[run][name], own[run])]
         if any(metadata.get(stored_ratings.KEY) for metadata in by_run[run].values()):
             watched[run] = [name for name in watched[run] if ratings.is_watched(run, name)]
         rated[run] = [*watched[run], *plain] or varied
@@ -104,12 +114,12 @@ def choose_ratings(
     everything = (name for of_run in read.values() for held in of_run.values() for name in held)
     name = channel or next(everything, "")  # so that an error says what conditions there are
     stored = {run: {i: held.get(name, []) for i, held in read[run].items()} for run in table.index}
-    unrated = [run for run in table.index if channel in watched[run]]
+    unrated = {run: bases[run][name] for run in table.index if channel in watched[run]}
     warn_of_withdrawn({run: by_run[run] for run in table.index if run not in unrated})
     choice = variants.choose_conditions(stored, table, request, unrated)
     choice.warn_of_variants()
     variants.warn_of_anchors(choice, name)
-    return channel, choice, unrated
+    return channel, choice
 
 
 @dataclass(frozen=True)
@@ -122,11 +132,14 @@ class RatingChannel:
     substitutes: dict[tuple[str, str], Substitute] = field(default_factory=dict)
     snapshots: stored_ratings.Snapshots = field(default_factory=dict)
     has_ratings: bool = False
+    logged: dict[Any, dict[str, Any]] = field(default_factory=dict)  # as `ChosenRatings` has it
 
     def find_unit(self, runs: Iterable[str]) -> units.Unit:
+        runs = list(runs)
+        logged = (self.logged.get(run, {}) for run in runs)
         saved = (about for run in runs for about in self.snapshots.get(run, {}).values())
         held = (r for m in saved for r in stored_ratings.read_stored(m).get(self.name or "", ()))
-        return units.find_unit((rating.get(RULES) for rating in held), self.name)
+        return units.find_unit((rating.get(RULES) for rating in (*held, *logged)), self.name)
 
     def substitute(self) -> contextlib.AbstractContextManager[None]:
         return stored_ratings.substitute_ratings(self.substitutes)
@@ -167,9 +180,9 @@ def open_channel(
     request, filters = variants.split_filters(filters, table)
     table = run_tables.filter_runs(table, filters) if len(table) else table
     snapshots = ratings.readable_snapshots_of(table.index)
-    channel, choice, watched = choose_ratings(table, snapshots, channel, request, logged=True)
+    channel, choice = choose_ratings(table, snapshots, channel, request, logged=True)
     own, substitutes = variants.list_own_conditions(table), {}
-    labels = dict.fromkeys(watched, variants.OWN)
+    labels = {run: basis[CONDITIONS] for run, basis in choice.logged.items()}
     for run, saved in snapshots.items():
         chosen = [(idx, r) for idx, rs in choice.ratings.get(run, {}).items() for r in rs]
         if held := [rating[CONDITIONS] for _, rating in chosen]:
@@ -178,9 +191,11 @@ def open_channel(
         if channel and any(channel in stored_ratings.read_stored(m) for m in saved.values()):
             rows = [ratings.as_record(saved[idx], rating) for idx, rating in chosen]
             plain = own[run] in (conditions.resolve_conditions(r, own[run]) for _, r in chosen)
-            substitutes[run, channel] = Substitute(rows, with_logged=plain or run in watched)
+            substitutes[run, channel] = Substitute(rows, with_logged=plain or run in choice.logged)
     unlabelled = () if request.wanted else snapshots
     shown = [*labels, *(run for run in unlabelled if not ratings.is_withdrawn(snapshots[run]))]
     table = table[table.index.isin(shown)]
     usual = set(labels.values()) <= {variants.OWN}
-    return RatingChannel(table, channel, {} if usual else labels, substitutes, snapshots, True)
+    return RatingChannel(
+        table, channel, {} if usual else labels, substitutes, snapshots, True, choice.logged
+    )

@@ -117,7 +117,7 @@ def _read_logged(run: str, channel: str, params: dict[Any, Any]) -> list[Any]:
         points[METADATA * ("step" in params) + "step"] = steps
     if points["time"].isna().all():
         points["time"] = records.index.total_seconds().to_numpy()
-    named = {"run": run, "snapshot": None, **params, stored_ratings.CONDITIONS: variants.OWN}
+    named = {"run": run, "snapshot": None, **params}
     return [named | point for point in points.to_dict("records")]
 
 
@@ -161,12 +161,13 @@ def gather_ratings(
     request = replace(request, all_nodes=all_nodes)
     narrowed = run_tables.narrow_runs(table, filters)
     channel = rating_channels.complete_channel(channel, {r: snapshots[r] for r in narrowed.index})
-    channel, choice, watched = rating_channels.choose_ratings(
+    channel, choice = rating_channels.choose_ratings(
         narrowed, snapshots, channel, request, logged=logged
     )
     rows = make_rows(table, snapshots, variants.make_cells(choice, table))
-    for run, params in table_columns.tabulate_params(table).loc[watched].to_dict("index").items():
-        rows += _read_logged(str(run), str(channel), params)
+    watched = table_columns.tabulate_params(table).loc[list(choice.logged)]
+    for run, params in watched.to_dict("index").items():
+        rows += _read_logged(str(run), str(channel), params | choice.logged[run])
     return tabulate_rows(rows, selection, channel, table, filters, choice.variants)
 
 

@@ -60,7 +60,7 @@ DIFFERENCE = Unit(
 
 
 def find_unit(leagues: Iterable[Any], channel: str | None = None) -> Unit:
-    """Returns the unit of some leagues' ratings. Those of a watcher have only their channel."""
+    """Returns the unit of some leagues' ratings. With no league, it goes by their channel."""
     if known := {rules for rules in leagues if isinstance(rules, str)}:
         scored = any(map(is_scored, known))
         return DIFFERENCE if all(map(is_difference, known)) else SCORE if scored else EELO

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import os
 import re
 import warnings
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -125,6 +126,8 @@ class ChosenRatings:
 
     ratings: dict[Any, dict[int, list[Rating]]]  # each has `conditions`, which is its label
     variants: dict[Any, str]  # the runs rated only in conditions neither theirs nor asked for
+    # For the runs that have only a watcher's ratings: their label, and any `rules` and `nodes`.
+    logged: dict[Any, Rating] = dataclasses.field(default_factory=dict)
 
     def list_ratings(self) -> list[tuple[Any, int, Rating]]:
         return [(run, i, r) for run, of in self.ratings.items() for i in of for r in of[i]]
@@ -149,13 +152,19 @@ def _label_conditions(choice: ChosenRatings, runs: pd.DataFrame) -> None:
         label = rating[CONDITIONS] = _describe_conditions(rating, own[run], nodes)
         if stored_ratings.has_value(rating):
             leagues.setdefault((boards[run], label), set()).add(rating.get(stored_ratings.RULES))
+    for run, rating in choice.logged.items():
+        leagues.setdefault((boards[run], OWN), set()).add(rating.get(stored_ratings.RULES))
+    chosen += [(run, 0, r) for run, r in choice.logged.items() if stored_ratings.RULES in r]
     for run, _, rating in chosen:
         if len(leagues.get((boards[run], rating[CONDITIONS]), set()) - {None}) > 1:
             rating[CONDITIONS] += f" in {rating.get(stored_ratings.RULES)}"
 
 
 def choose_conditions(
-    ratings: Ratings, runs: pd.DataFrame, request: WantedConditions, watched: Collection[Any] = ()
+    ratings: Ratings,
+    runs: pd.DataFrame,
+    request: WantedConditions,
+    watched: Mapping[Any, Rating] = {},
 ) -> ChosenRatings:
     """Returns each run's ratings in the conditions that were asked for, and otherwise in its own.
 
@@ -191,7 +200,8 @@ def choose_conditions(
             f"No ratings have {asked}; they have {'; '.join(labels[:8])}. "
             "`arena play` with the same options makes them."
         )
-    _label_conditions(choice := ChosenRatings(chosen, variants), runs)
+    logged = {run: basis | {CONDITIONS: OWN} for run, basis in watched.items()}
+    _label_conditions(choice := ChosenRatings(chosen, variants, logged), runs)
     return choice
 
 

@@ -29,7 +29,7 @@ from ..._errors import AgentError, ArenaError
 from ..._ledger import Ledger, ratings, watched
 from ..._ledger.schema import GAME, LABEL, code_of, subject_of
 from ..._ledger.tables import spec_of
-from ..._ledger.versions import Versions, version_of
+from ..._ledger.versions import Versions, split_label, version_of
 from ...agents import RandomMix
 from ...evaluator.lineup import blame_agent
 from ...search.settings import Settings
@@ -339,34 +339,60 @@ class Recognizer:
         return {spec.get("sha256", "") for spec in self._specs.values()}
 
     def _check_other(self, run: str) -> bool:
-        """Identifies a run that was not selected, and tells whether it has ever played."""
+        """Identifies a run that was not selected, and tells whether it was ever rated."""
         # Whatever stops it from playing is told when it is selected.
         with suppress(ArenaError, TrackingError), warnings.catch_warnings(action="ignore"):
-            if any(about["_sha256"] in self._entered for about in storage.snapshots(run).values()):
+            weights = {about["_sha256"] for about in storage.snapshots(run).values()}
+            if weights & self._entered or (weights and watched.list_bases(run)):
                 league = self.identify_game(leagues.make_league(_loading.read_params(run)))
                 self._identify_run(league, run)
                 return True
         return False
 
-    def _check_others(self) -> None:
-        """Identifies a few other runs that use the same code, and if any has changed, them all."""
+    def _check_others(self) -> list[str]:
+        """Identifies a few other runs that use the same code, and if any has changed, them all.
+
+        Returns all that use it.
+        """
         with warnings.catch_warnings(action="ignore"):
             params = runs.pandas()["params"].to_dict() if self._named else {}
-        left = _SENTINELS
+        left, sharing = _SENTINELS, []
         for run in [str(run) for run in reversed(params) if run not in self.versions.runs]:
             names = {(kind, str(params[run].get(kind))) for kind in _KINDS}
+            sharing += [run] * bool(names & self._named)
             if names & self._named and (left > 0 or self._changed or self._adopted):
                 left -= self._check_other(run)
+        return sharing
+
+    def _is_outdated(self, run: str, basis: Mapping[str, Any]) -> bool:
+        """Tells whether a watcher rated a run in other rules than today's, or another version."""
+        if run in self.versions.runs:
+            rules, version = self.versions.runs[run]
+            code = version.get(_registry.AGENT, version.get(_registry.NETWORK))
+            return (basis[stored_ratings.RULES], basis.get("code")) != (rules, code)
+        game, label = split_label(basis[stored_ratings.RULES])
+        return self._games.get(game, _Finding(label)).label not in (label, _FAILING)
+
+    def _withdraw_watched(self, names: Collection[str]) -> list[str]:
+        """Withdraws these runs' watchers' ratings that are outdated, and returns whose were."""
+        found = []
+        for run in names:
+            with suppress(TrackingError, OSError), warnings.catch_warnings(action="ignore"):
+                for channel, basis in watched.list_bases(run).items():
+                    if self._is_outdated(run, basis) and ratings.is_watched(run, channel):
+                        watched.hide_ratings(run, channel)
+                        found.append(run)
+        return found
 
     def withdraw_outdated(self) -> None:
         """Says what has changed, and withdraws every run's ratings that are of other code."""
         selected = set(self.versions.runs)
-        self._check_others()
+        sharing = self._check_others()
         if rows := self._sightings.list_news(self._seen, self._changed):
             self._ledger.enter_sightings(rows)
-        refreshed = []
+        refreshed = self._withdraw_watched([*selected, *sharing])
         if self._changed:
-            refreshed = list(ratings.refresh(self.versions))
+            refreshed += ratings.refresh(self.versions)
             watched.withdraw_ratings(self._edited_runs, self._edited_players)
         others = [r for r in dict.fromkeys([*refreshed, *self._edited_runs]) if r not in selected]
         told = []

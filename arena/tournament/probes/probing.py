@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import json
 import math
 import os
 import sys
@@ -15,12 +16,13 @@ import pandas as pd
 import torch
 
 from tracking import TrackingError, stats, storage
-from tracking._shared import Selection, flatten_selection
+from tracking._shared import Selection, flatten_selection, pick_params, write_basis
 
 from ... import _loading, _probe_records, _registry
 from ..._errors import AgentError, ArenaError, TournamentError, check_int, refuse_exits
 from ..._kernels import hardware
 from ..._ledger import names
+from ..._ledger.versions import list_deciding_params
 from ...agents import Decision, LanguageAgent
 from ...evaluator.lineup import Lineup, blame_agent
 from ...search.settings import RUNS_OWN, Settings
@@ -79,8 +81,17 @@ def _measure_accuracy(
     return found / positions, standard_error(found, positions)
 
 
-def _store_scores(run: str, channel: str, scores: _probe_records.Scores, asked: set[Any]) -> None:
-    """Replaces the results of the snapshots `asked`, and keeps those of the others."""
+def _make_basis(player: Player, channel: str) -> dict[str, Any]:
+    """Returns the params that a run's results hold for. On positions, any network is greedy."""
+    spec = json.loads(player.spec)
+    deciding = list_deciding_params(spec) if channel == CHANNEL or "agent" in spec else []
+    deciding += ["nodes"] * bool(player.nodes and not channel.endswith(f"@{player.nodes}"))
+    return {"params": pick_params(_loading.read_params(player.run), deciding)}
+
+
+def _store_scores(players: list[Player], channel: str, scores: _probe_records.Scores) -> None:
+    """Replaces the results of some of a run's snapshots, and keeps those of the others."""
+    run, asked = players[0].run, {player.idx for player in players}
     try:
         with warnings.catch_warnings(action="ignore"):  # any damage is already a failure
             saved = storage.snapshots(run)
@@ -88,6 +99,7 @@ def _store_scores(run: str, channel: str, scores: _probe_records.Scores, asked: 
             old = _probe_records.read_scores(run, channel, saved)
             scores = scores | {idx: old[idx] for idx in others & old.keys()}
         _probe_records.write_scores(run, channel, saved, scores)
+        write_basis(run, channel, _make_basis(players[0], channel))
     except (ArenaError, TrackingError, OSError) as error:
         warnings.warn(f"Could not store {channel} in {run}: {error}", stacklevel=4)
 
@@ -110,7 +122,7 @@ def _score_league(
             except (torch.OutOfMemoryError, MemoryError):
                 failures[player.name] = "It ran out of memory; give it fewer nodes."
         if scores:  # a run that fails throughout, as with no plug-in, keeps the results that it had
-            _store_scores(run, channel, scores, {player.idx for player in players})
+            _store_scores(players, channel, scores)
         yield from ((run, p.idx, *scores[p.idx]) for p in players if p.idx in scores)
 
 
