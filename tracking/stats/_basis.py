@@ -48,5 +48,5 @@ def read_basis(run: str, channel: str) -> dict[str, Any]:
 
 def write_basis(run: str, channel: str, basis: Mapping[str, Any]) -> None:
     if read_basis(run, channel) != basis:
-        folder = _channel.get_folder(catalog.find_writable(run), channel)
-        disk.write(folder / _FILE, json.dumps(basis).encode() + b"\n")
+        _channel.declare(folder := catalog.find_writable(run), channel, "mean_std", 2)
+        disk.write(_channel.get_folder(folder, channel) / _FILE, json.dumps(basis).encode() + b"\n")
