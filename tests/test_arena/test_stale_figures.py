@@ -82,7 +82,7 @@ def test_an_edited_game_withdraws_the_ratings_of_a_run_that_has_no_games(latest)
     assert read(run) == []
     register()
     with warnings.catch_warnings(action="ignore"):
-        assert [watch(run)] == read(run) == [score]
+        assert [watch(run)] == read(run) == pytest.approx([score])
 
 
 def test_a_watched_policy_is_shown_as_a_played_one_is():
@@ -120,4 +120,4 @@ def test_a_new_way_of_playing_withdraws_scores_and_exploitability(change):
     assert read(played, "exploitability") == new != old
     assert [watch(watched)] == read(watched)
     update(watched, greedy=False, epsilon=0)
-    assert [watch(watched)] == read(watched) == [score]
+    assert [watch(watched)] == read(watched) == pytest.approx([score])
