@@ -226,7 +226,8 @@ def test_a_simulators_failures_are_counted_and_not_played_again(capsys):
         arena.play(run, **QUIET)
     assert list(caught.value.failures) == [f"{run}:4@64"]
     assert len(caught.value.table) == 4
-    assert list_games() == games
+    assert games <= list_games()
+    assert all(returns is None for *_, returns in list_games() - games)
 
 
 @pytest.mark.extended
