@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import functools
 import random
+import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -67,6 +68,14 @@ def preserve_global_state() -> Iterator[None]:
         for (read, write), value in zip(_SETTINGS, settings, strict=True):
             if read() != value:
                 write(value)
+
+
+@contextmanager
+def spare_training_loop() -> Iterator[None]:
+    """As `preserve_global_state`, for a long call. In a thread it would rewind a running loop."""
+    is_main = threading.current_thread() is threading.main_thread()
+    with preserve_global_state() if is_main else nullcontext():
+        yield
 
 
 @contextmanager

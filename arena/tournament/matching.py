@@ -26,7 +26,7 @@ from .._ledger import Ledger, ratings
 from .._ledger.conditions import is_difference, is_scored
 from .._params import FULL_PRECISION, LANGUAGE
 from ..agents import Engine, ReferenceAgent, opponents
-from ..evaluator.seeding import preserve_global_state
+from ..evaluator.seeding import spare_training_loop
 from ..ratings import RatingWarning, head_to_head, sequential
 from ..ratings.head_to_head import Match
 from ..ratings.sequential import SequentialTest
@@ -284,7 +284,7 @@ def match(
     search = Settings.from_options(nodes, precision=precision, greedy=greedy)
     if scheduler is None:
         hardware.list_devices(device)
-    with refuse_exits(), preserve_global_state(), contextlib.ExitStack() as stack:
+    with refuse_exits(), spare_training_loop(), contextlib.ExitStack() as stack:
         named = [_pair_with_name(a, "a"), _pair_with_name(b, "b")]
         asked = {"game": game, "boardsize": boardsize, "max_moves": max_moves}
         fixed = FixedPlayers(None, named, "off", stack, [search], _foresee_leagues(named, asked))

@@ -21,7 +21,7 @@ from .._errors import ArenaError, TournamentError, check_int, refuse_exits
 from .._kernels import hardware
 from .._ledger import Ledger
 from .._params import FULL_PRECISION, DefaultInt
-from ..evaluator.seeding import preserve_global_state
+from ..evaluator.seeding import spare_training_loop
 from ..search.settings import Settings
 from ..worlds.moves.replaying import Line
 from . import exporting, standings
@@ -37,7 +37,7 @@ _GAMES = DefaultInt(64)
 
 
 @refuse_exits()
-@preserve_global_state()
+@spare_training_loop()
 def play(
     selection: Selection | None = None,
     *,

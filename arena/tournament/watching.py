@@ -31,7 +31,7 @@ from .._kernels import hardware
 from .._ledger import Ledger, ratings, watched
 from .._ledger.refitting import find_unit
 from .._params import Default, DefaultInt
-from ..evaluator.seeding import preserve_global_state
+from ..evaluator.seeding import spare_training_loop
 from .players import leagues, trial
 from .players.ladders import FixedPlayers, Opponent, Players, pair_with_names
 from .players.player import Player, make_snapshot_players
@@ -98,7 +98,7 @@ class Watcher:
         ```
     """
 
-    @preserve_global_state()
+    @spare_training_loop()
     def __init__(
         self,
         run: str | int,
@@ -161,7 +161,7 @@ class Watcher:
         return make_snapshot_players(self.run, self._league.params, saved)
 
     @refuse_exits()
-    @preserve_global_state()
+    @spare_training_loop()
     def once(self) -> tuple[float, float]:
         """Rates the run's newest weights now, unless its channel already holds their rating.
 

@@ -2,6 +2,7 @@
 
 import random
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import numpy as np
@@ -16,6 +17,7 @@ import arena
 from arena import ArenaError, Result, _opponents, common
 from arena._ledger import Ledger
 from arena.agents import Decision
+from arena.evaluator import seeding
 from arena.evaluator.seeding import preserve_global_state
 from arena.ratings.fitting import fit_without_warnings
 from tracking import logs, runs, stats, storage
@@ -198,6 +200,15 @@ def test_calls_in_a_training_loop_leave_its_state_alone(dtype):
             assert read_state() == before, step
     assert len(stats.records(run, "loss")) == len(calls)
     assert len(stats.records(run, "elo-random")) == 2
+
+
+def test_a_call_in_a_thread_does_not_rewind_a_running_loop():
+    with ThreadPoolExecutor(1) as pool:
+        guard = seeding.spare_training_loop()
+        pool.submit(guard.__enter__).result()
+        first = random.random()
+        pool.submit(guard.__exit__, None, None, None).result()
+    assert random.random() != first
 
 
 def test_an_agent_that_draws_from_global_generators_follows_the_matchs_seed():

@@ -25,7 +25,7 @@ from ..._ledger import names
 from ..._ledger.versions import list_deciding_params
 from ...agents import Decision, LanguageAgent
 from ...evaluator.lineup import Lineup, blame_agent
-from ...evaluator.seeding import preserve_global_state
+from ...evaluator.seeding import spare_training_loop
 from ...search.settings import RUNS_OWN, Settings
 from ...worlds import World
 from ..players import leagues
@@ -155,7 +155,7 @@ def _probe_trees(selection: Selection, device: torch.device, progress: bool) -> 
 
 
 @refuse_exits()
-@preserve_global_state()
+@spare_training_loop()
 def probe(
     selection: Selection,
     file: str | os.PathLike[str] | None = None,
