@@ -167,7 +167,7 @@ class Seatings:
 class Comparisons:
     """Who finished above whom. A game counts once for each two players, whatever their seats.
 
-    Those who tie for last behind someone were never ranked, so without scores they do not compare.
+    Without scores, those who tie were never ranked, so they compare only if the whole table ties.
     """
 
     def __init__(self, seatings: Seatings) -> None:
@@ -178,8 +178,8 @@ class Comparisons:
         self._weights = shares
         if not seatings.is_scored and is_tied.any():
             ranked = [merit[rows].reshape(size, -1) for size, rows in seatings.blocks]
-            is_last = np.concatenate([((m == m[-1]) & (m < m[0])).ravel() for m in ranked])
-            self._weights = shares * ~is_last[upper]
+            is_drawn = np.concatenate([np.tile(m[0] == m[-1], len(m)) for m in ranked])
+            self._weights = shares * (is_drawn[upper] | ~is_tied)
         keys = np.minimum(first, second) * n + np.maximum(first, second)
         self._pair, keys = rank_keys(keys, n * n)
         met = np.bincount(self._pair, self._weights)

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import linalg, sparse, special
 
 from .._errors import ArenaError
-from . import misfit, scores, solver
+from . import misfit, scores, solver, ties
 from .results import Pairs
 from .seatings import Comparisons, Seatings
 from .standard_errors import DenseCovariance
@@ -30,31 +30,40 @@ _PLAYER_PRIOR, _POOL_PRIOR = 30.0, 4.0
 class _Places:
     """The winner is chosen in proportion to e^strength, then the best of the rest, and so on.
 
-    Those who tie share one choice. A tie for last is no choice, unless it is also for first.
+    Those who tie came in some order that is not known. If all tie, they share one choice.
     """
 
     def __init__(self, seatings: Seatings) -> None:
-        self.blocks, self.choices, shares = seatings.blocks, [], []
+        self.blocks, self.choices, self.ties, shares = seatings.blocks, [], [], []
         for size, rows in self.blocks:
             merit = seatings.merit[rows].reshape(size, -1)
-            counts = (merit > merit[-1]) | (merit == merit[0])
             begins = np.diff(merit, axis=0, prepend=np.inf) < 0
-            tie = begins.T.cumsum().reshape(-1, size).T
-            self.choices.append(1.0 * (begins & counts))
-            shares.append((counts / np.bincount(tie.ravel())[tie]).ravel())
+            alone = begins & np.r_[begins[1:], 0 * begins[:1]].astype(bool)
+            drawn = merit[0] == merit[-1]
+            self.choices.append(1.0 * (alone | begins & drawn))
+            shares.append((alone + drawn / size).ravel())
+            self.ties.append(list(ties.find_ties(begins)))
         self.shares = np.concatenate(shares)
 
     def evaluate(self, strengths: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
         """Returns the loss, each row's surprise, and each link's information."""
         loss, expected, links = -float((self.shares * strengths).sum()), [], []
-        for (size, rows), choices in zip(self.blocks, self.choices, strict=True):
+        for (size, rows), choices, tied in zip(self.blocks, self.choices, self.ties, strict=True):
             own = strengths[rows].reshape(size, -1)
             odds = np.exp(np.maximum(own - (best := own.max(0)), -300))
             left = _accumulate_rows(odds[::-1])[::-1]
             loss += (choices * (np.log(left) + best)).sum()
-            expected.append((odds * _accumulate_rows(rates := choices / left)).ravel())
+            due = odds * _accumulate_rows(rates := choices / left)
             upper = odds * _accumulate_rows(rates / left)
-            links += [(upper[i] * odds[i + 1 :]).ravel() for i in range(size - 1)]
+            below = [upper[i] * odds[i + 1 :] for i in range(size - 1)]
+            for start, count, games in tied:
+                gain, slope, curvature = ties.evaluate_tie(odds[start:, games], count)
+                loss -= gain
+                due[start:, games] -= slope
+                for i in range(start, size - 1):
+                    below[i][:, games] += curvature[i - start, i - start + 1 :]
+            expected.append(due.ravel())
+            links += [part.ravel() for part in below]
         return loss, self.shares - np.concatenate(expected), np.concatenate(links)
 
 

@@ -10,7 +10,7 @@ import warnings
 import pytest
 
 import arena
-from arena import ArenaError, common
+from arena import ArenaError, _loading, common
 from arena._ledger import Ledger
 from arena._registry import tables
 from arena.evaluator import simulating
@@ -117,6 +117,14 @@ def test_an_edit_is_noticed_and_can_be_undone(old, new, kept, words):
     assert identify(run) == (game, player, "")
     register()
     assert identify(run) == first
+
+
+def test_an_edit_is_noticed_though_no_snapshot_is_selected():
+    register()
+    league = leagues.make_league(_loading.read_params(run := make_run()))
+    first = identify(run)[0]
+    register(PLUGIN.replace("skill - math", "-skill - math"))
+    assert Recognizer(Ledger(), "cpu").identify_game(league).label != first
 
 
 def test_a_simulator_that_cannot_repeat_itself_keeps_its_games():

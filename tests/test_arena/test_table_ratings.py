@@ -1,5 +1,7 @@
 """Ratings of games with more than two seats."""
 
+import itertools
+
 import choix
 import numpy as np
 import pandas as pd
@@ -54,6 +56,36 @@ def test_orders_of_any_size_equal_choix():
     assert fit.nash().weight.sum() == pytest.approx(1, abs=1e-3)
     row = fit.pairings().set_index(["player", "opponent"]).loc[0, 1]
     assert row.games == sum(0 in order and 1 in order for order in orders)
+
+
+@pytest.mark.parametrize("places", [(1, 1, 1, 4), (1, 1, 3, 4), (1, 2, 2, 4), (1, 1, 3, 3)])
+def test_ties_are_orders_that_are_not_known(places):
+    """Each result comes as often as Plackett-Luce gives it, so the fit must be the truth."""
+    truth, rows = np.array([0.0, 0.4, 1.0, 2.0]), []
+    for order in itertools.permutations(range(4)):
+        odds = np.exp(truth[list(order)])
+        chance = (odds / odds[::-1].cumsum()[::-1]).prod()
+        rows += [order] * round(20_000 * chance)
+    table = pd.DataFrame({"player": np.ravel(rows), "place": np.tile(places, len(rows))})
+    found = ratings.fit(table.assign(game=table.index // 4), anchor=0).table.sort_index()
+    assert found.eelo.to_numpy() == pytest.approx(truth, abs=0.005)
+
+
+def test_errors_hold_where_only_the_loser_is_known():
+    rng, truth, held = np.random.default_rng(0), np.array([0.0, 0.4, 1.0, 1.5]), []
+    for _ in range(100):
+        times = truth + rng.gumbel(size=(300, 4))
+        table = pd.DataFrame({"place": 1 + (times == times.min(1, keepdims=True)).ravel()})
+        table = table.assign(game=table.index // 4, player=table.index % 4)
+        found = fit_without_warnings(table, 0).table.sort_index()[1:]
+        held.append(abs(found.eelo - truth[1:]) < 1.96 * found.stderr)
+    assert 0.88 < np.mean(held) < 0.995
+
+
+def test_never_being_the_loser_is_a_bound():
+    table = pd.DataFrame({"player": list("aabb") * 50, "place": [1, 1, 1, 2] * 50})
+    found = fit_without_warnings(table.assign(game=table.index // 4), "b")
+    assert found.bounds["a"] == "lower" and found.table.eelo["a"] > 2
 
 
 def test_a_winner_and_tied_losers_are_one_choice():

@@ -262,10 +262,12 @@ class Recognizer:
         def has_changed(label: str) -> bool:
             """Asks the players whose own code is as it was."""
             records = self._records(f"{league.rules}/{label}")
-            for subject, player in {_name_maker(p): p for p in league.snapshots}.items():
-                for its in records.get(f"{subject}@{_digest_maker(player)}", ()):
-                    if simulated.plays_otherwise(simulator, json.loads(records[subject][its])):
-                        return True
+            for subject, samples in records.items():
+                for its, text in samples.items():
+                    if player := simulated.find_player(sample := json.loads(text)):
+                        is_same = its in records.get(f"{subject}@{_digest_maker(player)}", ())
+                        if is_same and simulated.plays_otherwise(simulator, sample):
+                            return True
             return False
 
         digest, code = simulated.digest_code(simulator.function), f"{GAME} {league.rules}"

@@ -121,6 +121,17 @@ def take_sample(simulator: Simulator, player: Player) -> Sample:
     return {"run": player.run, "idx": player.idx, "games": games * repeats}
 
 
+def find_player(sample: Sample) -> Player | None:
+    """Returns the snapshot that played a sample's games, if one did and it can still play."""
+    if not (run := sample.get("run")):
+        return None
+    try:
+        saved = {sample["idx"]: storage.snapshots(run)[sample["idx"]]}
+        return make_snapshot_players(run, _loading.read_params(run), saved)[0]
+    except (KeyError, TrackingError, ArenaError):
+        return None
+
+
 def plays_otherwise(
     simulator: Simulator, sample: Sample, extra: Player | None = None, is_edited: bool = True
 ) -> bool:
@@ -129,13 +140,7 @@ def plays_otherwise(
     They are played by the sample's snapshot, or else by `extra`. A failure shows nothing. Code that
     is not edited replays only one game, and none that failed.
     """
-    player, run, idx = extra, sample["run"], sample["idx"]
-    if run:
-        try:
-            saved = {idx: storage.snapshots(run)[idx]}
-            player = make_snapshot_players(run, _loading.read_params(run), saved)[0]
-        except (KeyError, TrackingError, ArenaError):
-            return False
+    player = find_player(sample) if sample["run"] else extra
     for seed, then in zip(_SEEDS if is_edited else _SEEDS[:1], sample["games"], strict=False):
         if player and (then or is_edited):
             [now] = _play_alone(simulator, player, [seed])
