@@ -384,6 +384,7 @@ class Pool:
         self._open[:start] = self._open[stop:] = False
         self._next, self._total = int(self._first_ids[start]), int(self._ends[stop - 1])
         self._unreported, self._size = stop - start, self._total - self._next
+        self.slots = min(self.slots, choose_slots({}, self._sample))  # no worker is to be kept busy
         self._lineup.names = list(range(len(self._lineup.names)))  # a name may not pickle
         players = map(tuple, self._matches.players[start:stop].tolist())
         pairs = dict(zip(players, range(start, stop), strict=True))

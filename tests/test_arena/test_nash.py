@@ -106,6 +106,7 @@ def test_an_equilibrium_is_cached_and_a_damaged_file_is_replaced(tmp_path, monke
     assert solve("kuhn_poker").digest == first.digest
 
 
+@pytest.mark.filterwarnings("ignore:One scale does not fit")
 def test_nash_is_an_anchor_and_another_solution_is_another_player(capsys, monkeypatch, tmp_path):
     run, _ = save_run("kuhn_poker")
     table = arena.play(run, anchor="nash", games=512, device="cpu")
