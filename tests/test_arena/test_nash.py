@@ -9,14 +9,16 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from toys import finish
 
 import arena
 from arena import ArenaError, common
 from arena._ledger import Ledger
 from arena.agents import Decision, nash
+from arena.ratings.results import tabulate_results
 from arena.tournament.players import equilibria
 from arena.tournament.players.leagues import make_league_for_game
-from arena.worlds import OpenSpiel
+from arena.worlds import LeducPoker, OpenSpiel
 from arena.worlds.adapters.openspiel import tree
 from tracking import runs, stats, storage
 
@@ -148,6 +150,11 @@ def test_in_leduc_nash_takes_a_third_of_a_chip_from_always_raising():
     found = arena.match("nash", {"raise": always_raise}, game="leduc_poker", games=2**17, **QUIET)
     assert solve("leduc_poker").exploitability < 3e-4
     assert found.score == pytest.approx(0.34, abs=0.01 + 4 * found.score_stderr)
+    twins = dict.fromkeys("ab", solve("leduc_poker"))
+    games = tabulate_results(finish(arena.ChunkEvaluator(LeducPoker.initial, twins, 50_000)))
+    paired, apart = (arena.ratings.fit(t, "b") for t in (games, games.assign(opening=None)))
+    saving = (apart.table.stderr["a"] / paired.table.stderr["a"]) ** 2
+    assert saving == pytest.approx(2.8, abs=0.2)
 
 
 @pytest.mark.parametrize(("game", "nash_conv"), [("kuhn_poker", 11 / 12), ("leduc_poker", 4.7472)])
