@@ -21,7 +21,7 @@ from ._ledger.names import find_snapshot, selects_snapshot
 from ._ledger.refitting import Fitter
 from ._params import DEFAULT_GAME
 from .ratings import Fit
-from .ratings.fitting import _NASH_PLAYERS, _find_equilibrium
+from .ratings.mixtures import MOST_PLAYERS, find_equilibrium
 
 Snapshot = tuple[str, int]
 
@@ -123,11 +123,11 @@ def _weigh_by_nash(
     fit: Fit, players: Mapping[Snapshot, Hashable], pool: Sequence[Snapshot]
 ) -> np.ndarray:
     copies = Counter(players[snapshot] for snapshot in pool if snapshot in players)
-    if len(copies) > _NASH_PLAYERS:
-        raise ArenaError(f"A Nash mixture takes up to {_NASH_PLAYERS:,} snapshots; select fewer.")
+    if len(copies) > MOST_PLAYERS:
+        raise ArenaError(f"A Nash mixture takes up to {MOST_PLAYERS:,} snapshots; select fewer.")
     results = _estimate_results(fit, list(copies), list(copies))
     payoffs = results - results.T
-    mixture = _find_equilibrium(payoffs / (np.abs(payoffs).max() or 1)).round(4)
+    mixture = find_equilibrium(payoffs / (np.abs(payoffs).max() or 1)).round(4)
     shares = dict(zip(copies, mixture / list(copies.values()), strict=True))
     return np.array([shares.get(players.get(snapshot), 0) for snapshot in pool])
 

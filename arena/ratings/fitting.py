@@ -12,13 +12,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import optimize, special
+from scipy import special
 
 from .._errors import ArenaError
 from . import (
     diagnostics,
     graph,
     misfit,
+    mixtures,
     opponent_errors,
     scores,
     solver,
@@ -31,7 +32,6 @@ from .seatings import Comparisons, Seatings, has_player_rows, pair_up_rows
 ELO_PER_EELO = 400 / math.log(10)
 # The errors need a dense matrix, which at this size takes 7 GB.
 _MAX_PLAYERS = 30_000
-_NASH_PLAYERS, _NASH_SLACKS = 2000, (1e-2, 1e-4, 1e-6)
 
 
 @dataclass(frozen=True)
@@ -231,8 +231,10 @@ class Fit:
         pairs, x = state.pairs, state.parameters[:-1]
         first = self._places[self.groups[0][0]] if state.origin is None else state.origin
         members = np.flatnonzero(state.group == state.group[first])
-        if len(members) > _NASH_PLAYERS:
-            raise ArenaError(f"Nash averaging takes up to {_NASH_PLAYERS:,} players; fit fewer.")
+        if len(members) > mixtures.MOST_PLAYERS:
+            raise ArenaError(
+                f"Nash averaging takes up to {mixtures.MOST_PLAYERS:,} players; fit fewer."
+            )
         place = np.full(len(x), -1)
         place[members] = np.arange(len(members))
         inside, gaps = place[pairs.low] >= 0, x[pairs.low] - x[pairs.high]
@@ -247,7 +249,7 @@ class Fit:
         payoffs = x[members, None] - x[members]
         payoffs[low, high], payoffs[high, low] = odds, -odds
         size = 1 if pairs.deals is None else np.abs(payoffs).max() or 1
-        weights = _find_equilibrium(payoffs := payoffs / size)
+        weights = mixtures.find_equilibrium(payoffs := payoffs / size)
         columns = {"weight": weights, "average": payoffs @ weights}
         table = pd.DataFrame(columns, pairs.players[members]).round(4) * [1, size]
         return table.add(0.0).sort_values(["average", "weight"], ascending=False)
@@ -270,30 +272,6 @@ class Fit:
             + "".join(f"<p>{html.escape(note)}</p>" for note in notes)
             + "</div>"
         )
-
-
-def _find_equilibrium(payoffs: np.ndarray) -> np.ndarray:
-    """Returns the mixture of players with the most entropy, of those that no player beats.
-
-    `payoffs` is antisymmetric. The dual problem is solved: the mixture is a softmax of a weighted
-    sum of the rows. A player may beat it by a slack, which keeps the weights finite, and shrinks.
-    """
-    weights, positive = np.zeros(len(payoffs)), optimize.Bounds(0, np.inf)
-
-    def dual(weights: np.ndarray, slack: float) -> tuple[float, np.ndarray]:
-        scores = -weights @ payoffs
-        value = special.logsumexp(scores) + slack * weights.sum()
-        return value, slack - payoffs @ special.softmax(scores)
-
-    for slack in _NASH_SLACKS:
-        options = {"ftol": 0, "gtol": slack / 10, "maxiter": 20_000, "maxfun": 50_000}
-        weights = optimize.minimize(
-            dual, weights, (slack,), "L-BFGS-B", jac=True, bounds=positive, options=options
-        ).x
-    mixture = special.softmax(-weights @ payoffs)
-    if (payoffs @ mixture).max() > 1e-3:
-        raise ArenaError("The Nash equilibrium did not settle; please report this.")
-    return mixture
 
 
 def count_decimals(errors: Any) -> int:
