@@ -26,7 +26,7 @@ from .lineup import Lineup, apply_forfeits
 from .matches import GAME_SHIFT, Matches
 from .random_openings import count_random_moves, find_drawn_pairs
 from .results import Counts, Result
-from .scoring import measure_returns
+from .scoring import measure_returns, refuse_nan
 from .seeding import seed_generators
 from .tally import Tally
 
@@ -334,10 +334,7 @@ class Pool:
             return []
         rows = self._live.rows if len(ended) == len(self._live.rows) else self._live.rows[ended]
         _, pairs, moves, moves_hash = rows.T
-        if not returns.isfinite().all():
-            raise ArenaError(
-                "The world gave a reward of NaN or infinity; test it with check_world."
-            )
+        refuse_nan(returns)
         drawn, numbers = returns == 0, self._number_games(rows)
         # A forfeit on the last move is no cut-off.
         cut = (drawn | self._traits.has_scores) & (False if truncated is None else truncated)

@@ -10,6 +10,11 @@ from ..worlds.traits import Traits
 _ROUNDING = 1e-4
 
 
+def refuse_nan(returns: torch.Tensor) -> None:
+    if not returns.isfinite().all():
+        raise ArenaError("The world gave a reward of NaN or infinity; test it with check_world.")
+
+
 def refuse_gaps(earned: torch.Tensor) -> None:
     """Raises if the (games, seats) returns of a zero-sum game do not cancel."""
     slack = _ROUNDING * (1 + earned[:, :-1].abs().sum(1))

@@ -28,7 +28,7 @@ from .matches import make_portable
 from .pool import FEW_CUT_OFFS, choose_slots
 from .random_openings import count_random_moves
 from .roster import LoadedAgents
-from .scoring import refuse_gaps
+from .scoring import refuse_gaps, refuse_nan
 from .seeding import seed_generators
 
 _TASK_TABLES = 2048
@@ -166,10 +166,7 @@ class _Room:
         ]
 
     def _check_endings(self, earned: torch.Tensor, cut_off: int) -> None:
-        if not earned.isfinite().all():
-            raise ArenaError(
-                "The world gave a reward of NaN or infinity; test it with check_world."
-            )
+        refuse_nan(earned)
         if self.traits.has_scores and self.traits.is_zero_sum:
             refuse_gaps(earned)
         if cut_off > FEW_CUT_OFFS:

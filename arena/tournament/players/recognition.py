@@ -134,22 +134,6 @@ def _name_subject(spec: dict[str, Any]) -> str:
     return subject_of(spec) + (f"@{spec['nodes']}" if "agent" in spec else "")
 
 
-def _name_maker(player: Player) -> str:
-    """Returns the subject of a simulator's player. All the snapshots of one factory share it."""
-    spec = json.loads(player.spec)
-    return spec["agent"] if player.run else subject_of(spec)
-
-
-def _digest_maker(player: Player) -> str:
-    if player.run:
-        maker = _loading.find_users_agent(_loading.read_params(player.run))
-    else:
-        maker = player.load.args[0]  # type: ignore[attr-defined]
-    if isinstance(maker, _registry.Entry):
-        return simulated.digest_code(maker.factory)
-    return simulated.digest_code(maker, with_arrays=True)
-
-
 class Recognizer:
     """Gives one command's games and players their labels, and withdraws ratings of other code.
 
@@ -265,7 +249,9 @@ class Recognizer:
             for subject, samples in records.items():
                 for its, text in samples.items():
                     if player := simulated.find_player(sample := json.loads(text)):
-                        is_same = its in records.get(f"{subject}@{_digest_maker(player)}", ())
+                        is_same = its in records.get(
+                            f"{subject}@{simulated.digest_maker(player)}", ()
+                        )
                         if is_same and simulated.plays_otherwise(simulator, sample):
                             return True
             return False
@@ -277,9 +263,9 @@ class Recognizer:
         self, league: League, simulator: simulating.Simulator, player: Player
     ) -> _Finding:
         """Finds the label of a player's factory, which all the runs that name it share."""
-        rules, subject = league.ledger_rules, _name_maker(player)
+        rules, subject = league.ledger_rules, simulated.name_maker(player)
         if (rules, subject) not in self._simulated:
-            records, digest = self._records(rules), _digest_maker(player)
+            records, digest = self._records(rules), simulated.digest_maker(player)
 
             def has_changed(label: str, is_edited: bool = True) -> bool:
                 sample = json.loads(records[subject][label])

@@ -9,6 +9,7 @@ from __future__ import annotations
 import dis
 import functools
 import hashlib
+import json
 import sys
 import types
 from collections import deque
@@ -20,8 +21,9 @@ import torch
 
 from tracking import TrackingError, storage
 
-from ... import _loading
+from ... import _loading, _registry
 from ..._errors import LIBRARIES, OUR_PACKAGES, ArenaError
+from ..._ledger.schema import subject_of
 from ...evaluator.simulating import Simulator, play_outcomes
 from ...evaluator.tables import Table
 from .behaviours import Sample, round_numbers
@@ -104,6 +106,23 @@ def digest_code(root: Any, with_arrays: bool = False) -> str:
 
     add(root, 0)
     return digest.hexdigest()[:16]
+
+
+def name_maker(player: Player) -> str:
+    """Returns the subject of a simulator's player. All the snapshots of one factory share it."""
+    spec = json.loads(player.spec)
+    return spec["agent"] if player.run else subject_of(spec)
+
+
+def digest_maker(player: Player) -> str:
+    """Returns the `digest_code` of a player's factory, or of the object that was given."""
+    if player.run:
+        maker = _loading.find_users_agent(_loading.read_params(player.run))
+    else:
+        maker = player.load.args[0]  # type: ignore[attr-defined]
+    if isinstance(maker, _registry.Entry):
+        return digest_code(maker.factory)
+    return digest_code(maker, with_arrays=True)
 
 
 def _play_alone(simulator: Simulator, player: Player, seeds: Sequence[int]) -> list[Any]:
