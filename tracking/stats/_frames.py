@@ -12,14 +12,13 @@ import pandas as pd
 
 from .._errors import NotFoundError, TrackingError
 from .._store.runs import catalog
-from . import _histograms, _records, _resampling, _values
-from ._channel import NEED_BINS, NO_STEP, SUMMARY, Channel
+from . import _histograms, _records, _values
+from ._channel import NO_STEP, SUMMARY, Channel
 from ._resampling import VALUE, Columns, bin_by_step, bin_by_time, evaluate_records, resample
 
 DEFAULT_RULE = "60s"
 _MAX_CELLS = 500_000_000
-_STRETCHES = 200
-_MAIN_FIELD = {"mean_std": "μ", "histogram": "mean"}
+MAIN_FIELD = {"mean_std": "μ", "histogram": "mean"}
 _ALIASES = {"mu": "μ", "sigma": "σ", "mu-": "μ-", "mu+": "μ+", "\u00b5": "μ"}
 
 
@@ -37,7 +36,7 @@ def parse_time_rule(rule: Any) -> int:
     raise TrackingError(f"A rule is a time of 1us or more, such as '60s' or '5min', not {rule!r}.")
 
 
-def _measure_ages(channel: Channel, records: _records.Records) -> np.ndarray:
+def measure_ages(channel: Channel, records: _records.Records) -> np.ndarray:
     """Returns each record's time in microseconds since the run's creation."""
     created = catalog.parse_created(catalog.read(channel.folder.parent.parent))
     return records.times - _values.to_microseconds(created)
@@ -47,21 +46,21 @@ def _make_time_index(microseconds: np.ndarray) -> pd.TimedeltaIndex:
     return pd.TimedeltaIndex(microseconds.astype("m8[us]"), name="time", copy=False)
 
 
-def _check_axis(by: str) -> None:
+def check_axis(by: str) -> None:
     if by not in ("time", "step"):
         raise TrackingError(f"by is 'time' or 'step', not {by!r}.")
 
 
 def _read_columns(channel: Channel, rule: Any, by: str) -> tuple[pd.Index, Columns]:
     """Reads a channel, and returns its index and each field's values, in bins of `rule`."""
-    _check_axis(by)
+    check_axis(by)
     # A sum over a bin is no better for holding the clock still, and a rate would be worse.
     records = _records.load(channel, steady=rule is None or channel.kind in ("last", "silent"))
     if channel.kind == "line":
         xs, ys = records.values[np.argsort(records.values[:, 0], kind="stable")].T
         return pd.Index(xs, name="x"), {VALUE: ys}
     if by == "time":
-        times = _measure_ages(channel, records)
+        times = measure_ages(channel, records)
         if rule is None:
             return _make_time_index(times), evaluate_records(channel.kind, records.values)
         bins = bin_by_time(times, parse_time_rule(rule))
@@ -78,11 +77,11 @@ def _read_columns(channel: Channel, rule: Any, by: str) -> tuple[pd.Index, Colum
     width = 1 if rule == DEFAULT_RULE else rule
     if not (isinstance(width, numbers.Integral) and 1 <= int(width) < 2**63):
         raise TrackingError(f"With by='step', a rule is a number of steps or None, not {rule!r}.")
-    bins = bin_by_step(_measure_ages(channel, records), records.steps, int(width))
+    bins = bin_by_step(measure_ages(channel, records), records.steps, int(width))
     return pd.Index(bins.labels, name="step"), resample(channel.kind, records.values, bins)
 
 
-def _find_field(channel: Channel, columns: Columns, field: str | None) -> str:
+def find_field(channel: Channel, columns: Columns, field: str | None) -> str:
     key = VALUE if field is None else _ALIASES.get(field, str(field))
     if key not in columns:
         fault = "has several fields" if field is None else f"has no field {field!r}"
@@ -94,7 +93,7 @@ def read_curve(channel: Channel, field: str | None, rule: Any, by: str) -> pd.Se
     index, columns = _read_columns(channel, rule, by)
     if field is None and len(columns) > 1:
         return pd.DataFrame(columns, index=index)
-    key = _find_field(channel, columns, field)
+    key = find_field(channel, columns, field)
     return pd.Series(columns[key], index, name=channel.name if key == VALUE else key)
 
 
@@ -103,47 +102,8 @@ def read_column(
 ) -> tuple[pd.Index, np.ndarray]:
     """Returns the index and values of one run's column in `stats.compare`."""
     index, columns = _read_columns(channel, rule, by)
-    field = _MAIN_FIELD.get(channel.kind) if field is None else field
-    return index, columns[_find_field(channel, columns, field)]
-
-
-def _bin_stretches(kind: str, times: np.ndarray) -> _resampling.Bins:
-    """Bins records by their count, so that each bin has a value of a kind that needs several."""
-    size = max(-(-len(times) // _STRETCHES), 2 if kind == "std" else 1)
-    numbers = np.minimum(np.arange(len(times)) // size, max(len(times) // size - 1, 0))
-    if kind != "std":  # records of one instant stay together, since a rate needs time to pass
-        numbers = np.maximum.accumulate(numbers * (np.diff(times, prepend=times[:1]) > 0))
-    return bin_by_step(times, numbers, 1)
-
-
-def read_points(channel: Channel, field: str | None, by: str) -> dict[str, np.ndarray]:
-    _check_axis(by)
-    if channel.kind == "line":
-        xs, ys = read_column(channel, field, None, "time")
-        return {"time": np.full(len(ys), np.nan), "step": xs.to_numpy(), "value": ys}
-    records = _records.load(channel)
-    if (empty := _resampling.is_empty(channel.kind, records.values)).any():
-        records = records.take(~empty)
-    times, steps = _measure_ages(channel, records), records.steps
-    if channel.kind in (*NEED_BINS, "duty"):
-        bins = _bin_stretches(channel.kind, times)
-        columns = resample(channel.kind, records.values, bins)
-        times, steps = times[bins.last], steps[bins.last]
-    else:
-        columns = evaluate_records(channel.kind, records.values)
-        may_repeat = by == "step" and not (steps[1:] > steps[:-1]).all() and NO_STEP not in steps
-        if may_repeat and len(np.unique(steps)) < len(steps):
-            bins = bin_by_step(times, steps, 1)
-            # A bin passes over a NaN that the channel recovers from, which a curve must show.
-            columns = {
-                key: np.where(bins.sum(np.isnan(columns[key])), np.nan, binned)
-                for key, binned in resample(channel.kind, records.values, bins).items()
-            }
-            times, steps = times[bins.last], steps[bins.last]
-    middle = list(columns)[len(columns) // 2]
-    key = _find_field(channel, columns, field or _MAIN_FIELD.get(channel.kind, middle))
-    found = {"time": times / 1e6, "step": np.where(steps == NO_STEP, np.nan, steps)}
-    return found | {"value": columns[key]} | ({"stderr": columns["σ"]} if key == "μ" else {})
+    field = MAIN_FIELD.get(channel.kind) if field is None else field
+    return index, columns[find_field(channel, columns, field)]
 
 
 def read_records(channel: Channel, superseded: bool) -> pd.DataFrame:
@@ -159,7 +119,7 @@ def read_records(channel: Channel, superseded: bool) -> pd.DataFrame:
             counts = _histograms.get_counts(values).astype(np.int64)
         columns["counts"] = np.fromiter(counts, object, len(values))
         columns["edges"] = np.fromiter(_histograms.compute_edges(values), object, len(values))
-    return pd.DataFrame(columns, index=_make_time_index(_measure_ages(channel, records)))
+    return pd.DataFrame(columns, index=_make_time_index(measure_ages(channel, records)))
 
 
 def join_curves(curves: dict[str, tuple[pd.Index, np.ndarray]]) -> pd.DataFrame:

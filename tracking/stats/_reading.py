@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     import numpy as np
     import pandas as pd
 
+    from ._points import Follower
+
 Rule = str | float | datetime.timedelta | None
 
 
@@ -154,9 +156,16 @@ def points(
     Raises:
         NotFoundError: The run has no such channel, or the channel has no such field.
     """
-    from . import _frames
+    from . import _points
 
-    return _frames.read_points(_read_channel(run, name), field, by)
+    return _points.read_points(_read_channel(run, name), field, by)
+
+
+def follow_points(run: str, name: str) -> Follower:
+    """Returns a reader of `points(run, name, by="step")` that reads only what is new each time."""
+    from . import _points
+
+    return _points.Follower(find_channel_folder(catalog.find_folder(run), name))
 
 
 def read_last_value(run: str, name: str) -> float | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import warnings
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -42,7 +43,10 @@ class _File(NamedTuple):
 
 def read_file(path: Path, n_fields: int) -> tuple[np.ndarray, int]:
     """Returns a file's intact records as rows of int64, and the number of damaged ones."""
-    data = disk.read(path)
+    return parse_rows(disk.read(path), n_fields)
+
+
+def parse_rows(data: bytes, n_fields: int) -> tuple[np.ndarray, int]:
     width = 2 + n_fields
     rows = np.frombuffer(data, "<i8", len(data) // (8 * width) * width).reshape(-1, width)
     # All zeros is what a power cut leaves in the blocks that it never wrote.
@@ -158,15 +162,18 @@ def _hold_clock(files: list[_File]) -> np.ndarray:
     return np.concatenate(parts)
 
 
-def _read_files(channel: Channel) -> tuple[list[_File], dict[str, _File]]:
+def _read_files(
+    channel: Channel, sizes: Mapping[str, int] | None
+) -> tuple[list[_File], dict[str, _File]]:
     """Reads a channel's files that hold any records: the logged, and the published by source."""
     logged, published = [], {}
-    for name in disk.listdir(channel.folder):
+    for name in disk.listdir(channel.folder) if sizes is None else sizes:
         if not name.endswith(".bin"):
             continue
         path, attempt = channel.folder / name, name.partition("-")[0]
         try:
-            rows, damaged = read_file(path, len(channel.fields))
+            stored = disk.read(path)[: sizes[name] if sizes else None]
+            rows, damaged = parse_rows(stored, len(channel.fields))
         except FileNotFoundError:  # published records that have just been withdrawn
             continue
         except IsADirectoryError:
@@ -187,12 +194,19 @@ def _read_files(channel: Channel) -> tuple[list[_File], dict[str, _File]]:
     return logged, published
 
 
-def load(channel: Channel, *, superseded: bool = False, steady: bool = True) -> Records:
+def load(
+    channel: Channel,
+    *,
+    superseded: bool = False,
+    steady: bool = True,
+    sizes: Mapping[str, int] | None = None,
+) -> Records:
     """Reads all of a channel's files. Hidden records are left out, unless `superseded`.
 
     Unless `steady`, the records go by their times as logged, even where a clock stepped back.
+    `sizes` names the files to read, and how many bytes of each.
     """
-    logged, by_source = _read_files(channel)
+    logged, by_source = _read_files(channel, sizes)
     logged.sort(key=lambda file: file.attempt or 0)
     rating = stored_ratings.is_channel(channel.name, channel.folder)
     published = [f for s, f in by_source.items() if not (rating and s == stored_ratings.OUTDATED)]
