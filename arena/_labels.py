@@ -8,6 +8,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tracking import runs
+from tracking._extension.stored_ratings import anchor_of
 from tracking._shared import flatten_params, hide_in_table
 
 from ._ledger.names import split_name
@@ -138,15 +139,31 @@ def label_snapshots(
     return [f"{runs[run]} #{idx}" + f"@{nodes}" * (counts[run] > 1) for run, idx, nodes in listed]
 
 
-def label_players(players: Iterable[Hashable]) -> dict[Hashable, str]:
-    """Returns a label for each of these players that is a snapshot of a run in the store."""
+def label_players(players: Iterable[Hashable], among: Iterable[str] = ()) -> dict[Hashable, str]:
+    """Returns a label for each of these players that is a snapshot of a run in the store.
+
+    The labels also tell their runs from those in `among`.
+    """
     if not (snapshots := {player: found for player in players if (found := split_name(player))}):
         return {}
     table = runs.pandas()
-    table = hide_in_table(table[table.index.isin([run for run, *_ in snapshots.values()])])
+    table = hide_in_table(table[table.index.isin([*among, *(s[0] for s in snapshots.values())])])
     known = {player: found for player, found in snapshots.items() if found[0] in table.index}
     labels = label_snapshots(known.values(), label_runs(table)) if known else []
     return dict(zip(known, labels, strict=True))
+
+
+def describe_zeros(channels: Iterable[str], among: Iterable[str]) -> dict[str, str]:
+    """Returns each channel's zero point, as `reference = 0` or, for a snapshot, `from lr=0.01 #0`.
+
+    `among` is the runs that are shown with it.
+    """
+    anchors = {channel: anchor_of(channel) for channel in channels}
+    labels = label_players(anchors.values(), among)
+    for name in set(anchors.values()) - labels.keys():
+        if (found := split_name(name)) and (parts := _NAME.fullmatch(found[0])):  # its run is gone
+            labels[name] = f"{parts['random']} {parts['suffix']}".strip() + f" #{found[1]}"
+    return {c: f"from {labels[a]}" if a in labels else f"{a} = 0" for c, a in anchors.items()}
 
 
 def relabel_message(message: str, labels: Mapping[Any, str]) -> str:

@@ -5,15 +5,17 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterator, Mapping
 from html import escape
-from typing import Any
+from typing import Any, NamedTuple
 
 import matplotlib as mpl
 import pandas as pd
 
+from tracking._shared import Selection
+
 from ... import _labels
 from ..._errors import ArenaError
 from ..._ledger.conditions import count_table_seats
-from ..data import markup, table_columns, x_axes
+from ..data import markup, rating_sets, table_columns, x_axes
 from ..data.leaderboards import format_ratings
 from ..data.league_fits import LeagueFit
 from ..plots import crosstables
@@ -21,6 +23,14 @@ from ..statistics import peaks
 
 _RANKED, _LEADERS, _PLAYERS, _GAMES = 2_000, 12, 20, 12
 _TEXT = ("player", "description", "run", "trend")
+
+
+class League(NamedTuple):
+    """The ratings of one game that share a zero point and their conditions, for the page."""
+
+    runs: list[str]
+    title: str  # plain text, which tells it from the page's other leagues
+    tabs: dict[str, str]  # the HTML of its `leaderboard`, `crosstable` and `games`
 
 
 def _render_table(columns: Mapping[str, Any]) -> str:
@@ -106,7 +116,7 @@ def _render_crosstables(league: LeagueFit) -> Iterator[str]:
 
 def _render_games(league: LeagueFit) -> Iterator[str]:
     if count_table_seats(league.rules):
-        yield "<p>Moves are kept only for worlds of two seats.</p>"
+        yield "<p>No moves are kept of a simulator's games, or of those with over two seats.</p>"
         return
     eelo, labels, leaders = league.ratings["eelo"], league.labels, _LEADERS
     # A large tournament has kept millions, so only the leaders' are read.
@@ -130,26 +140,34 @@ def _render_games(league: LeagueFit) -> Iterator[str]:
     yield "</div>"
 
 
-def render_tabs(boards: list[LeagueFit], x: str, labels: Mapping[str, str]) -> dict[str, str]:
-    parts: dict[str, list[str]] = {"leaderboard": [], "crosstable": [], "games": []}
-    for league in boards:
-        for tab in parts.values():
-            tab.append(f"<h2>{escape(league.rules)}</h2>")
-        parts["leaderboard"] += [
-            f"<p>Ratings are {league.unit.meaning}.</p>"
-        ] * league.unit.is_score
-        parts["leaderboard"].append(_render_ranking(league))
-        try:
-            cautions = league.fit.warnings
-        except ArenaError as error:
-            for name in ("crosstable", "games"):
-                parts[name].append(f"<p>{escape(str(error))}</p>")
-            continue
-        for text in cautions:
-            caution = escape(_labels.relabel_message(text, league.labels))
-            parts["leaderboard"].append(f"<p><b>Take care.</b> {caution}</p>")
-        parts["leaderboard"] += _render_peaks(league, x, labels)
-        parts["crosstable"] += _render_crosstables(league)
-        parts["games"] += _render_games(league)
-    nothing = "<p>These runs have no rated snapshots. <code>arena play</code> rates them.</p>"
-    return {name: "\n".join(tab) or nothing for name, tab in parts.items()}
+def _render_league(league: LeagueFit, x: str, labels: Mapping[str, str]) -> dict[str, str]:
+    board = [f"<p>Ratings are {league.unit.meaning}.</p>"] * league.unit.is_score
+    board.append(_render_ranking(league))
+    try:
+        fit, games = league.fit, list(_render_games(league))
+    except ArenaError as error:
+        crosstable = games = [f"<p>{escape(str(error))}</p>"]
+    else:
+        # The fit is of the whole ledger, in which other experiments may have been played apart.
+        is_whole = league.ratings["eelo"].reindex(league.snapshots.index).notna().all()
+        for caveat in fit.caveats:
+            if caveat.kind != "groups" or not is_whole:
+                caution = escape(_labels.relabel_message(str(caveat), league.labels))
+                board.append(f"<p><b>Take care.</b> {caution}</p>")
+        board += _render_peaks(league, x, labels)
+        crosstable = list(_render_crosstables(league))
+    parts = {"leaderboard": board, "crosstable": crosstable, "games": games}
+    return {name: "\n".join(tab) for name, tab in parts.items()}
+
+
+def render_tabs(
+    selection: Selection, filters: dict[str, Any], x: str, labels: Mapping[str, str]
+) -> list[League]:
+    """Returns every league that has rated snapshots among some runs, or in a table of ratings.
+
+    `x` is what trends are measured against, and `labels` has the runs'.
+    """
+    return [
+        League(league.runs, title, _render_league(league, x, labels))
+        for title, league in rating_sets.list_all_leagues(selection, filters)
+    ]

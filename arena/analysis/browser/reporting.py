@@ -26,7 +26,6 @@ from ..._errors import ArenaError, check_int
 from ..._params import Default, DefaultText
 from ..data import (
     groupings,
-    league_players,
     rating_bands,
     rating_channels,
     run_tables,
@@ -107,11 +106,13 @@ def _gather_contents(
     data["view"] = {"channel": place, "x": None if isinstance(x, Default) else x}
     data["view"] |= {key: getattr(groups, key) for key in grouping}
     data["view"]["smooth"] = traces.check_smoothing(smooth)
-    boards = []
-    if rated is not None and rated["snapshot"].notna().any():
-        filters["channel"] = rated.attrs["channel"]
-        boards = league_players.list_rated_leagues(selection, filters)
-    parts = leagues.render_tabs(boards, trend_x, labels)
+    chosen = {"channel": anchor} if anchor else {}
+    boards = leagues.render_tabs(selection, filters | chosen, trend_x, labels)
+    nothing = "<p>These runs have no rated snapshots. <code>arena play</code> rates them.</p>"
+    parts = {
+        tab: "\n".join(f"<h2>{escape(b.title)}</h2>{b.tabs[tab]}" for b in boards) or nothing
+        for tab in ("leaderboard", "crosstable", "games")
+    }
     parts["summary"] = escape(f"{len(table):,} run{'s' * (len(table) != 1)}. {summary}")
     parts["title"] = "Score report" if unit.is_score else _TITLE
     return data, parts, notes

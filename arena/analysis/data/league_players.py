@@ -181,25 +181,23 @@ def find_played_league(selection: Selection, filters: dict[str, Any]) -> LeagueF
     )
 
 
-def list_rated_leagues(selection: Selection, filters: dict[str, Any]) -> list[LeagueFit]:
-    filters = dict(filters)
-    channel, all_nodes = filters.pop("channel", None), filters.pop("all_nodes", False)
-    data = snapshot_tables.gather_ratings(selection, channel, filters, all_nodes=all_nodes)
-    data.index = pd.Index(map(snapshot_name, data["run"], data.snapshot, data.nodes))
-    channel, found = data.attrs["channel"], []
-    for rules, rows in data.groupby("rules"):
-        variants.check_players(rows)
-        ids = dict(zip([stored_ratings.anchor_of(channel)], rows["_anchor"].mode(), strict=False))
-        ids |= rows["_player"].dropna().to_dict()
-        rows = rows.drop(columns=IDS)
-        found.append(LeagueFit(str(rules), channel, rows, rows, list(rows["run"].unique()), ids))
-    return sorted(found, key=lambda league: (len(league.rules), league.rules))
+def make_rated_league(rows: pd.DataFrame) -> LeagueFit:
+    """Returns the league of some rows of `snapshot_tables.gather_ratings`, all of one `rules`."""
+    rows = rows.set_axis(list(map(snapshot_name, rows["run"], rows["snapshot"], rows["nodes"])))
+    variants.check_players(rows)
+    channel, rules = rows.attrs["channel"], rows["rules"].iloc[0]
+    ids = dict(zip([stored_ratings.anchor_of(channel)], rows["_anchor"].mode(), strict=False))
+    ids |= rows["_player"].dropna().to_dict()
+    rows = rows.drop(columns=IDS)
+    return LeagueFit(rules, channel, rows, rows, list(rows["run"].unique()), ids)
 
 
 def find_rated_league(selection: Selection, filters: dict[str, Any]) -> LeagueFit:
-    found = list_rated_leagues(selection, filters)
-    _require_one([league.rules for league in found])
-    return found[0]
+    filters = dict(filters)
+    channel, all_nodes = filters.pop("channel", None), filters.pop("all_nodes", False)
+    data = snapshot_tables.gather_ratings(selection, channel, filters, all_nodes=all_nodes)
+    _require_one(set(data["rules"].dropna()))
+    return make_rated_league(data[data["rules"].notna()])
 
 
 def _find_league(selection: Selection, filters: dict[str, Any], **options: Any) -> LeagueFit:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,6 +16,7 @@ from tracking._extension import stored_ratings
 from tracking._extension.stored_ratings import CONDITIONS, RULES, Substitute
 from tracking._shared import list_rating_channels, read_basis
 
+from ..._errors import ArenaError
 from ..._ledger import conditions, ratings
 from . import rating_bands, run_tables, units, variants
 from .rating_bands import Columns
@@ -41,20 +42,24 @@ def complete_channel(name: str | None, by_run: stored_ratings.Snapshots) -> str 
     return pick_channel(sorted(own.intersection(meanings)) for own in held) or meanings[scored]
 
 
-def pick_channel(channels: Iterable[Iterable[str]]) -> str | None:
-    """Picks one zero point, and warns if that leaves runs or snapshots out.
+def _rank_channels(channels: Iterable[list[str]]) -> list[str]:
+    """Returns zero points, with the one to show first.
 
     `channels` has each run's, oldest first, with a name for each rating where that is known. The
     one that most runs have wins, then the reference player's, then the fullest, then the newest.
     """
-    by_run = [names for names in map(list, channels) if names]
+    by_run = list(filter(None, channels))
     holders = Counter(name for names in by_run for name in set(names))
     sizes, newest = Counter(n for names in by_run for n in names), Counter(n[-1] for n in by_run)
     usual = stored_ratings.channel_of(stored_ratings.REFERENCE)
-    ranked = sorted(holders, key=lambda n: (-holders[n], n != usual, -sizes[n], -newest[n], n))
-    if not ranked:
+    return sorted(holders, key=lambda n: (-holders[n], n != usual, -sizes[n], -newest[n], n))
+
+
+def pick_channel(channels: Iterable[Iterable[str]]) -> str | None:
+    """Picks the first of `_rank_channels`, and warns if that leaves runs or snapshots out."""
+    if not (ranked := _rank_channels(by_run := list(map(list, channels)))):
         return None
-    best = ranked[0]
+    best, sizes = ranked[0], Counter(name for names in by_run for name in names)
     if others := sorted({name for names in by_run if best not in names for name in names}):
         alike = len(set(map(stored_ratings.unit_of, [best, *others]))) == 1
         why = "count from another zero point" if alike else "are on another scale"
@@ -83,6 +88,35 @@ def _describe_watched(run: str, channel: str) -> dict[str, Any]:
     return {}
 
 
+def _survey_ratings(
+    table: pd.DataFrame,
+    by_run: stored_ratings.Snapshots,
+    request: variants.WantedConditions,
+    logged: bool,
+) -> tuple[list[list[str]], dict[str, Any], dict[str, Any]]:
+    """Returns each run's channels as `pick_channel` takes them, and two dicts by channel and run.
+
+    One has the stored ratings by snapshot. The other has the basis of ratings that only a watcher
+    has made, and is empty unless `logged`.
+    """
+    own, offered = variants.list_own_conditions(table), []
+    stored, watched = dict[str, Any](), dict[str, Any]()
+    for run in table.index:
+        plain, varied = variants.list_channels(by_run[run], own[run], request)
+        names = [n for n in (list_rating_channels(run) if logged else ()) if n not in plain]
+        bases = {name: _describe_watched(run, name) for name in names}
+        names = [name for name in names if request.admits(bases[name], own[run])]
+        if any(metadata.get(stored_ratings.KEY) for metadata in by_run[run].values()):
+            names = [name for name in names if ratings.is_watched(run, name)]
+        offered.append([*names, *plain] or varied)
+        for name in names:
+            watched.setdefault(name, {})[run] = bases[name]
+        for idx, metadata in by_run[run].items():
+            for name, held in stored_ratings.read_stored(metadata).items():
+                stored.setdefault(name, {}).setdefault(run, {})[idx] = held
+    return offered, stored, watched
+
+
 def choose_ratings(
     table: pd.DataFrame,
     by_run: stored_ratings.Snapshots,
@@ -95,31 +129,46 @@ def choose_ratings(
 
     With `logged`, the runs that have only a watcher's ratings are among those chosen.
     """
-    own, rated, watched, bases = variants.list_own_conditions(table), {}, {}, {}
-    for run in table.index:
-        plain, varied = variants.list_channels(by_run[run], own[run], request)
-        names = [
-            name for name in (list_rating_channels(run) if logged else ()) if name not in plain
-        ]
-        bases[run] = {name: _describe_watched(run, name) for name in names}
-        watched[run] = [name for name in names if request.admits(bases[run][name], own[run])]
-        if any(metadata.get(stored_ratings.KEY) for metadata in by_run[run].values()):
-            watched[run] = [name for name in watched[run] if ratings.is_watched(run, name)]
-        rated[run] = [*watched[run], *plain] or varied
-    channel = channel or pick_channel(rated.values())
-    read = {
-        run: {idx: stored_ratings.read_stored(about) for idx, about in saved.items()}
-        for run, saved in by_run.items()
-    }
-    everything = (name for of_run in read.values() for held in of_run.values() for name in held)
-    name = channel or next(everything, "")  # so that an error says what conditions there are
-    stored = {run: {i: held.get(name, []) for i, held in read[run].items()} for run in table.index}
-    unrated = {run: bases[run][name] for run in table.index if channel in watched[run]}
+    offered, stored, watched = _survey_ratings(table, by_run, request, logged)
+    channel = channel or pick_channel(offered)
+    name = channel or next(iter(stored), "")  # so that an error says what conditions there are
+    unrated = watched.get(name, {})
     warn_of_withdrawn({run: by_run[run] for run in table.index if run not in unrated})
-    choice = variants.choose_conditions(stored, table, request, unrated)
+    choice = variants.choose_conditions(stored.get(name, {}), table, request, unrated)
     choice.warn_of_variants()
     variants.warn_of_anchors(choice, name)
     return channel, choice
+
+
+def list_choices(
+    table: pd.DataFrame,
+    by_run: stored_ratings.Snapshots,
+    channel: str | None,
+    request: variants.WantedConditions,
+    *,
+    logged: bool,
+) -> Iterator[tuple[str, str, variants.ChosenRatings]]:
+    """Yields what `choose_ratings` picks, and then each other channel and set of conditions.
+
+    Each has its channel, the label of its conditions unless they are the usual, and its ratings.
+    With `channel`, there are only those that the name may mean.
+    """
+    offered, stored, watched = _survey_ratings(table, by_run, request, logged)
+    names = list(dict.fromkeys([*_rank_channels(offered), *stored]))
+    names = [name for name in names if not channel or name in list_meanings(channel)]
+    unrated = {run for name in names for run in watched.get(name, {})}
+    warn_of_withdrawn({run: by_run[run] for run in table.index if run not in unrated})
+    for name in names:
+        held = stored.get(name, {})
+        try:
+            usual = variants.choose_conditions(held, table, request, watched.get(name, {}))
+        except ArenaError:  # it has none in the conditions that were asked for
+            continue
+        if name == names[0]:
+            usual.warn_of_variants()
+        for label, choice in [("", usual), *variants.list_variants(held, table, request, usual)]:
+            variants.warn_of_anchors(choice, name)
+            yield name, label, choice
 
 
 @dataclass(frozen=True)

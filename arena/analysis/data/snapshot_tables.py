@@ -121,6 +121,17 @@ def _read_logged(run: str, channel: str, params: dict[Any, Any]) -> list[Any]:
     return [named | point for point in points.to_dict("records")]
 
 
+def list_chosen_rows(
+    table: pd.DataFrame, by_run: dict[Any, Any], channel: str, choice: variants.ChosenRatings
+) -> list[dict[str, Any]]:
+    """Returns a row for each chosen rating, and then for each that the chosen watchers logged."""
+    rows = make_rows(table, by_run, variants.make_cells(choice, table))
+    watched = table_columns.tabulate_params(table).loc[list(choice.logged)]
+    for run, params in watched.to_dict("index").items():
+        rows += _read_logged(str(run), channel, params | choice.logged[run])
+    return rows
+
+
 def tabulate_rows(
     rows: list[Any],
     selection: Selection,
@@ -164,10 +175,7 @@ def gather_ratings(
     channel, choice = rating_channels.choose_ratings(
         narrowed, snapshots, channel, request, logged=logged
     )
-    rows = make_rows(table, snapshots, variants.make_cells(choice, table))
-    watched = table_columns.tabulate_params(table).loc[list(choice.logged)]
-    for run, params in watched.to_dict("index").items():
-        rows += _read_logged(str(run), str(channel), params | choice.logged[run])
+    rows = list_chosen_rows(table, snapshots, str(channel), choice)
     return tabulate_rows(rows, selection, channel, table, filters, choice.variants)
 
 

@@ -8,7 +8,7 @@ import os
 import re
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -203,6 +203,37 @@ def choose_conditions(
     logged = {run: basis | {CONDITIONS: OWN} for run, basis in watched.items()}
     _label_conditions(choice := ChosenRatings(chosen, variants, logged), runs)
     return choice
+
+
+def list_variants(
+    ratings: Ratings, runs: pd.DataFrame, request: WantedConditions, usual: ChosenRatings
+) -> Iterator[tuple[str, ChosenRatings]]:
+    """Yields the label and the ratings of each set of conditions that `usual` lacks some of.
+
+    A count of nodes also has the runs whose own count it is, in the leagues that it was played in.
+    """
+    own = list_own_conditions(runs)
+    every = [(run, i, r) for run, of in ratings.items() for i in of for r in of[i]]
+    shown = {(run, i, request.describe_rest(r, own[run])) for run, i, r in usual.list_ratings()}
+    others: dict[str, tuple[WantedConditions, str, set[Any]]] = {}
+    for run, idx, rating in every:
+        label = request.describe_rest(rating, own[run])
+        if request.admits(rating, own[run]) and (run, idx, label) not in shown:
+            nodes = conditions.resolve_conditions(rating, own[run]).nodes
+            wanted = {"nodes": nodes} if nodes != own[run].nodes else {}
+            asked = dataclasses.replace(request, wanted={**wanted, **request.wanted})
+            entry = asked, asked.describe_rest(rating, own[run]), set[Any]()
+            others.setdefault(label, entry)[2].add(rating.get(stored_ratings.RULES))
+    for label, (asked, rest, leagues) in others.items():
+        choice = ChosenRatings({}, {})
+        for run, idx, rating in every:
+            is_asked = rating.get(stored_ratings.RULES) in leagues and asked.admits(
+                rating, own[run]
+            )
+            if is_asked and asked.describe_rest(rating, own[run]) == rest:
+                choice.ratings.setdefault(run, {}).setdefault(idx, []).append(rating.copy())
+        _label_conditions(choice, runs)
+        yield label, choice
 
 
 def warn_of_anchors(choice: ChosenRatings, channel: str) -> None:

@@ -132,7 +132,7 @@ def grouped_curves(
         if probed:
             style_share_axes(ax, name)
         else:
-            style_rating_axes(ax, name, units.find_unit(part.get("rules", ()), name))
+            style_rating_axes(ax, name, units.find_unit(part.get("rules", ()), name), shown["run"])
 
     traced = panels.draw_curves(target, shown, points, groups, axis, smooth, style_y)
     for key in SMOOTHED if smooth else ():
@@ -176,7 +176,7 @@ def _draw_channel(
     def style_y(ax: Axes, part: pd.DataFrame) -> None:
         ax.set_yscale("log" if logy else "linear")
         if rating and field is None:
-            style_rating_axes(ax, channel, shown.find_unit(part["run"]))
+            style_rating_axes(ax, channel, shown.find_unit(part["run"]), points)
         else:
             ax.set_ylabel(escape_label(channel if field is None else f"{channel} ({field})"))
             style_frame(ax)

@@ -41,7 +41,7 @@ def _draw_frontiers(
     keys.append((Line2D([], [], color="0.3", linestyle="--", linewidth=1.2 * scale), "fit"))
     keys.append((Line2D([], [], color="0.3", alpha=0.3, linewidth=0.7), "one run"))
     style.style_log_x(ax, x_axes.FLOPS)
-    style.style_rating_axes(ax, rated.attrs.get("channel", "the anchor"), units.EELO)
+    style.style_rating_axes(ax, rated.attrs.get("channel", "the anchor"), units.EELO, rated["run"])
     slope, low, high = fit.table.iloc[0]
     doubt = f"(95%: {low:.2f} to {high:.2f})" if np.isfinite(low) else ""
     finding = f"{slope:.2f} eElo for each tenfold in compute"

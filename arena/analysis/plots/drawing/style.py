@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import functools
 import io
-import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +16,9 @@ from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 
 from tracking import files
-from tracking._extension.stored_ratings import anchor_of
 from tracking._shared import Output, make_printable
 
+from .... import _labels
 from ...._errors import ArenaError
 from ...data import markup
 from ...data.units import Unit
@@ -50,12 +49,11 @@ def style_frame(ax: Axes) -> None:
     ax.spines[["top", "right"]].set_visible(False)
 
 
-def style_rating_axes(ax: Axes, channel: str, unit: Unit) -> None:
-    """Marks and labels the zero point of an axis of ratings, and applies `style_frame`."""
+def style_rating_axes(ax: Axes, channel: str, unit: Unit, runs: Iterable[str]) -> None:
+    """Marks and labels the zero point of an axis of runs' ratings, and applies `style_frame`."""
     ax.axhline(0, color="0.25", linewidth=0.8, zorder=1)
-    # A snapshot's name starts with its run's time and random part, which no label has room for.
-    anchor = re.sub(r"^\d{8}-\d{6}-[0-9a-f]+-(?=.+:\d+@\d+$)", "", anchor_of(channel))
-    ax.set_ylabel(f"{unit.axis} ({escape_label(anchor, 34)} = 0)")
+    zero = _labels.describe_zeros([channel], runs)[channel]
+    ax.set_ylabel(f"{unit.axis} ({escape_label(zero, 38)})")
     style_frame(ax)
 
 
