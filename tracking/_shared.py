@@ -4,6 +4,7 @@ Nothing here imports Typer, NumPy or pandas. Add a name only if both packages mu
 """
 
 from ._store.runs.catalog import was_edited as was_edited
+from ._store.runs.watching import Watch as Watch
 from ._store.secrets import find_known as find_known
 from ._store.secrets import hide_in_table as hide_in_table
 from ._store.secrets import hide_in_text as hide_in_text

@@ -44,7 +44,8 @@ Precision = Annotated[str | None, make_option("Ratings in fp32 or bf16.")]
 def _arguments(context: Context) -> dict[str, Any]:
     """Returns the arguments that say what to draw. With no selection, that is every run."""
     given = options.collect_options(context)
-    given.pop("output", None)
+    for option in ("output", "serve", "port"):
+        given.pop(option, None)
     given |= {"nodes": list(given["nodes"])} if "nodes" in given else {}
     return given | {"selection": list(map(console.parse_run, given.get("selection") or ["*"]))}
 
@@ -105,6 +106,12 @@ def report(
     output: Annotated[
         Path | None, Option("--output", "-o", help="A .html file.  [default: STORE/report.html]")
     ] = None,
+    serve: Annotated[
+        bool, Option("--serve", help="Serve the page on 127.0.0.1, and keep it up to date.")
+    ] = False,
+    port: Annotated[
+        int | None, Option(min=1, max=65535, help="The port to serve on.  [default: a free one]")
+    ] = None,
     title: Annotated[str, Option(help="The page's.")] = "eElo report",
     x: X = "flops",
     boardsize: Boardsize = None,
@@ -120,7 +127,16 @@ def report(
     openings: Openings = None,
     precision: Precision = None,
 ) -> None:
-    """Writes the run browser as one file: runs, curves, leaderboards, crosstables and games."""
+    """Writes or serves the run browser: runs, curves, leaderboards, crosstables and games."""
     from .. import analysis
 
-    print(analysis.report(output=output, **_arguments(context)))
+    if serve and output:
+        raise ArenaError("--serve writes no file; leave out --output, or --serve.")
+    if port and not serve:
+        raise ArenaError("--port is for a served page; add --serve.")
+    if serve:
+        from ..analysis.browser.server import serve_report
+
+        serve_report(port=port or 0, **_arguments(context))
+    else:
+        print(analysis.report(output=output, **_arguments(context)))

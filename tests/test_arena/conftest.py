@@ -62,13 +62,27 @@ def registry(monkeypatch):
 
 
 @pytest.fixture(scope="module")
-def chromium():
-    """Headless Chromium, as Playwright drives it."""
-    api = pytest.importorskip("playwright.sync_api")
+def playwright():
+    with pytest.importorskip("playwright.sync_api").sync_playwright() as driver:
+        yield driver
+
+
+@pytest.fixture(scope="module")
+def chromium(playwright):
+    """Headless Chromium, which can look up no host."""
     if not (program := shutil.which("chromium")):
         pytest.skip("needs Chromium")
-    quiet = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND"]
-    with api.sync_playwright() as driver:
-        browser = driver.chromium.launch(executable_path=program, args=quiet)
+    rules = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+    args = ["--disable-gpu", "--disable-quic", rules]
+    with playwright.chromium.launch(executable_path=program, args=args) as browser:
         yield browser
-        browser.close()
+
+
+@pytest.fixture(scope="module")
+def firefox(playwright):
+    """Headless Firefox as users have it, and not Playwright's own build. It can look up no host."""
+    if not (program := shutil.which("firefox")):
+        pytest.skip("needs Firefox")
+    options = {"channel": "moz-firefox", "firefox_user_prefs": {"network.dns.disabled": True}}
+    with playwright.firefox.launch(executable_path=program, **options) as browser:
+        yield browser

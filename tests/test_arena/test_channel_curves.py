@@ -51,11 +51,6 @@ def test_thinning_keeps_the_ends_every_lone_spike_and_a_nan(seed):
     values[places] = 99, -99, rng.choice([np.nan, np.inf])
     kept = traces.find_extremes(values, 300)
     assert len(kept) <= 300 and {0, count - 1, up, down, gap} <= set(kept)
-    points = traces.summarise_points({"value": values, "step": np.arange(count)}, 300)
-    assert len(points["value"]) <= 300 and len(points["broken"]) == 1
-    assert (np.nanmin(points["low"]), np.nanmax(points["high"])) == (-99, 99)
-    total = np.nansum(points["value"] * points["count"])
-    assert total == pytest.approx(values[np.isfinite(values)].sum())
 
 
 def test_a_long_channel_is_drawn_thinned_with_its_spike():

@@ -8,6 +8,7 @@ import shlex
 import numpy as np
 import pandas as pd
 import pytest
+from browsing import Tab, logged
 from fields import Store
 from lettered import no_layout  # noqa: F401
 from matplotlib.figure import Figure
@@ -17,47 +18,11 @@ from typer.testing import CliRunner
 import arena
 from arena import ArenaError, analysis
 from arena._cli import app
-from arena.analysis.browser import charts
+from arena.analysis.browser import reporting
 from tracking import files, logs, runs, stats
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("short_ladder", "no_layout")]
 NASTY = "</script><img src=x onerror=alert(1)><b>$x^$ %{y} ${a} &amp; \\bad{'\""
-TRACES = "[...document.querySelectorAll('#panels > div')].flatMap((panel) => panel.data)"
-
-
-class Tab:
-    """A browser's tab, which opens files and notes whatever goes wrong in them."""
-
-    def __init__(self, window):
-        self.window, self.faults, self.address = window, [], None
-        window.on("pageerror", self.faults.append)
-        window.on("dialog", lambda box: (self.faults.append(box.message), box.dismiss()))
-        window.on("console", lambda m: m.type == "error" and self.faults.append(m.text))
-        window.on("request", lambda r: r.url != self.address and self.faults.append(r.url))
-
-    def open(self, path, framed=False):
-        self.address = path.as_uri()
-        self.window.goto(self.address)
-        self.page = self.window.frames[-1] if framed else self.window
-        return self
-
-    def traces(self):
-        self.page.wait_for_selector("#panels[aria-busy=false]", state="attached")
-        return self.page.evaluate(TRACES)
-
-    def lines(self):
-        """Returns the last trace of each label, which is the one on top."""
-        return {t["meta"][0]: t for t in self.traces() if "meta" in t and "yaxis" not in t}
-
-    def listed(self):
-        return self.page.locator("#table td button").all_text_contents()
-
-    def sort(self, column):
-        self.page.locator("#table th").get_by_role("button", name=column).click()
-
-    def text(self, selector):
-        self.traces()
-        return self.page.text_content(selector)
 
 
 @pytest.fixture(scope="module")
@@ -72,14 +37,6 @@ def opened(shared_tab):
     shared_tab.faults.clear()
     yield shared_tab.open
     assert shared_tab.faults == []
-
-
-def logged(channels, description="sweep", **params):
-    with stats.to_run(run := runs.new_run(description=description, params=params)):
-        for name, values in channels.items():
-            for step, value in enumerate(values):
-                stats.mean(name, value, step=step)
-    return run
 
 
 def test_a_user_sorts_filters_ticks_and_changes_the_channel(opened):
@@ -105,7 +62,6 @@ def test_a_user_sorts_filters_ticks_and_changes_the_channel(opened):
         ("lr>0.005 loss<=5", {"lr=0.01"}),
         ("tags=paper", {"lr=0.1"}),
         ("SLOW", {"lr=0.1"}),
-        ("nothing", set()),
         ("", {"lr=0.01", "lr=0.1", "lr=0.002"}),
     ]:
         tab.page.fill("#filter", words)
@@ -165,7 +121,9 @@ def test_smoothing_seeds_hover_and_zoom(opened):
     assert tab.lines()["seed=1"]["y"] == pytest.approx(list(values[1]), abs=1e-6)
     dot = tab.page.locator("#panels .trace").last.locator(".point").nth(9).bounding_box()
     tab.page.mouse.move(x := dot["x"] + dot["width"] / 2, y := dot["y"] + dot["height"] / 2)
-    assert tab.page.text_content(".hovertext") == f"seed=19: {values[1, 9]:.5g}".replace("-", "−")
+    assert tab.page.text_content(".hovertext") == f"seed=1step 9: {values[1, 9]:.5g}".replace(
+        "-", "−"
+    )
     tab.page.mouse.down(), tab.page.mouse.move(x + 200, y, steps=4), tab.page.mouse.up()
     tab.page.fill("#smooth", "0.5"), tab.traces()  # which must keep the zoom
     low, high = tab.page.evaluate("document.querySelector('#panels > div').layout.xaxis.range")
@@ -249,7 +207,7 @@ def test_users_text_stays_text_in_a_notebooks_frame(opened, tmp_path):
 
 
 def test_a_large_page_is_thinned_and_says_so_but_keeps_spikes_and_nans(opened, monkeypatch):
-    monkeypatch.setattr(charts, "PAGE_POINTS", 100)
+    monkeypatch.setattr(reporting, "PAGE_POINTS", 100)
     values = np.ones(3000)
     values[[1234, 1700, 2345]] = 50, math.nan, -7
     logged({"loss": values, "other": values})

@@ -25,6 +25,7 @@ CONDITIONS = "conditions"  # in a rating: how they differ from its run's own, if
 REFERENCE = "reference"  # the usual anchor
 # How a channel's name starts, by the key that its ratings have their value under.
 _PREFIXES = {"eelo": "elo-", "score": "score-"}
+PREFIXES = tuple(_PREFIXES.values())
 MARK = "ratings"  # an empty file in the folder of a channel of scores
 
 

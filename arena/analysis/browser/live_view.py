@@ -4,128 +4,46 @@ from __future__ import annotations
 
 import contextlib
 import fnmatch
-import os
+import json
 import re
+import secrets
 import threading
 import time
 from collections.abc import Iterable
 from html import escape
 from typing import Any, Literal, Self
 
-import numpy as np
-import pandas as pd
+from tracking import TrackingError, files, logs
+from tracking._shared import Cell, Selection, get_current_cell, in_notebook
 
-from tracking import NotFoundError, TrackingError, files, logs, runs, stats
-from tracking._shared import Cell, Selection, get_current_cell, in_notebook, list_patterns
-
-from ... import _labels
 from ..._errors import ArenaError, check_int
-from ..data.channel_data import choose_width, find_records, locate_records
-from . import live_charts
-from .live_charts import COLOURS
+from . import page
+from .feed import Feed
+from .live_store import LiveStore
 
 # A view rests for this many times as long as it has worked, so as not to slow training beside it.
 _REST = 9
 _refreshing: list[LiveView] = []
-_BINS = 160
-# An old run can come to meet a condition such as `tags=paper`, and nothing announces that.
-_CONDITION_SECONDS = 20
+_RUNS, _HEIGHT = 10, 720
+# Each refresh goes whole through the notebook, which keeps only an output's latest version.
+_POINTS, _FEWEST_POINTS, _CURVE_POINTS = 12_000, 20, 300
 _TERMINAL_COLOURS = re.compile(r"\x1b\[[0-9;]*m")
-_FIELDS = {"mean_std": "μ", "histogram": "mean"}
+_Bundle = dict[str, str]  # an output by MIME type, as IPython displays it
 
 
-def _stamp_files(run: str) -> list[tuple[str, int, int]]:
-    found, folder = [], files.path(run)
-    for part in ("writers", "stats", "logs"):
-        for parent, _, names in os.walk(folder / part):
-            for path in (os.path.join(parent, name) for name in names):
-                with contextlib.suppress(FileNotFoundError):
-                    about = os.stat(path)
-                    found.append((path, about.st_size, about.st_mtime_ns))
-    return sorted(found)
+def _pick_runs(statuses: dict[str, str]) -> list[str]:
+    """Returns as many runs as there are colours: the running, and then the newest."""
+    ranked = sorted(statuses, key=lambda run: statuses[run] == "running")
+    return list(filter(set(ranked[-_RUNS:]).__contains__, statuses))
 
 
-class RunReading:
-    """One run's status, log and channels at one moment. A curve is read when it is first used."""
-
-    def __init__(self, run: str, status: str, patterns: list[str], tail: int) -> None:
-        # Stamped first, so that what is written during the reading brings another.
-        self.run, self.status, self.stamp = run, status, _stamp_files(run)
-        self.log = _TERMINAL_COLOURS.sub("", logs.read(run, tail=tail)) if tail else ""
-        self.kinds = {
-            name: kind
-            for name, kind in stats.channels(run).items()
-            if kind not in ("silent", "line")
-            and any(name == p or fnmatch.fnmatchcase(name, p) for p in patterns)
-        }
-        self._rules: dict[str, dict[str, float]] = {}
-        self._curves: dict[tuple[str, str], pd.Series] = {}
-
-    def choose_rules(self, name: str) -> dict[str, float]:
-        """Returns a channel's bin by `time` if it has records, and by `step` if any has a step."""
-        if name not in self._rules:
-            places = locate_records(self.run, name) if name in self.kinds else {}
-            self._rules[name] = {
-                by: choose_width([xs], by, self.kinds[name], _BINS)
-                for by, xs in places.items()
-                if len(xs)
-            }
-        return self._rules[name]
-
-    def read_curve(self, name: str, by: str) -> pd.Series:
-        """Returns a channel in bins, by step or by seconds. Of quantiles it takes the middle."""
-        if (name, by) not in self._curves:
-            kind, rule = self.kinds[name], self.choose_rules(name)[by]
-            curve = stats.pandas(self.run, name, _FIELDS.get(kind), rule, by=by)  # type: ignore[arg-type]
-            curve = curve.iloc[:, curve.shape[1] // 2] if curve.ndim == 2 else curve
-            if by == "time":
-                curve = curve.set_axis(curve.index.total_seconds())
-            labels = curve.index.to_numpy()
-            # An empty bin may be NaN or infinite, but only a logged one is worth showing.
-            shown = find_records(labels, locate_records(self.run, name)[by])
-            if kind in ("std", "duty"):  # which have no value for a first or lone record
-                shown &= curve.notna()
-            broken = find_records(labels, locate_records(self.run, name, broken=True)[by])
-            # A bin passes over a NaN that the run recovers from, which gets a row of its own.
-            passed = curve[broken & curve.notna()] * np.nan
-            curve = curve[np.isfinite(curve) | shown | broken]
-            self._curves[name, by] = pd.concat([passed, curve]).sort_index(kind="stable")
-        return self._curves[name, by]
+def _format_last(value: float | str) -> str:
+    return f"{value:,.0f}" if 1e3 <= abs(value := float(value)) < 1e6 else f"{value:.4g}"
 
 
-def _pin_pattern(pattern: str | int) -> str | int:
-    """Returns the name of the run that a position or a part of a name means now, or the pattern."""
-    if not isinstance(pattern, str) or not re.search(r"[*?\[=]", pattern):
-        with contextlib.suppress(TrackingError):
-            if runs.info(run := runs.resolve(pattern))["description"] != pattern:
-                return run
-    return pattern
-
-
-class FollowedRuns:
-    """The runs of a selection, with those that come to match it later."""
-
-    def __init__(self, selection: Selection) -> None:
-        patterns = list(map(_pin_pattern, list_patterns(selection, ArenaError)))
-        self.names = runs.select(patterns)
-        self._patterns = [str(pattern) for pattern in patterns if pattern not in self.names]
-        self._selected_at: tuple[int, float] | None = None
-
-    def read_statuses(self) -> dict[str, str]:
-        """Admits the runs that now match, and returns the status of each that is still stored."""
-        conditional = any("=" in pattern for pattern in self._patterns)
-        period = time.monotonic() // _CONDITION_SECONDS if conditional else 0
-        now = (files.root() / "runs").stat().st_mtime_ns, period
-        if now != self._selected_at:
-            self._selected_at = now
-            for pattern in self._patterns:
-                with contextlib.suppress(TrackingError):  # it may match nothing by now
-                    self.names = list(dict.fromkeys([*self.names, *runs.select(pattern)]))
-        found = {}
-        for run in self.names:
-            with contextlib.suppress(NotFoundError):
-                found[run] = runs.status(run)
-        return found
+def _render_text(text: str) -> str:
+    style = "white-space:pre-wrap;margin:0"
+    return f'<pre class="tex2jax_ignore mathjax_ignore" style="{style}">{escape(text)}</pre>'
 
 
 class LiveView:
@@ -142,12 +60,28 @@ class LiveView:
     """
 
     def __init__(self, run: Selection, patterns: list[str], tail: int, *, by: str) -> None:
-        self._following = FollowedRuns(run)
-        self.run, self._patterns, self._tail = self._following.names[0], patterns, tail
-        self._by = by
-        self._readings: dict[str, RunReading] = {}
-        self._labels: dict[str, str] = {}
-        self._latest: tuple[int, dict[str, str]] = (0, {})  # a count of runs, and their view
+
+        def pick_channel(name: str, kind: str) -> bool:
+            is_named = any(name == p or fnmatch.fnmatchcase(name, p) for p in patterns)
+            return is_named and kind not in ("silent", "line")
+
+        self._store = LiveStore(
+            run,
+            {"x": by, "panel": None, "color": "run", "style": None, "band": "error"},
+            contextlib.nullcontext,  # since catching warnings is not safe in a thread
+            pick_runs=_pick_runs,
+            pick_channel=pick_channel,
+            is_rated=False,
+        )
+        self._store.refresh()
+        for problem in self._store.following.problems:
+            raise problem
+        if not self._store.following.names:
+            raise ArenaError(f"{files.root()} holds no runs.")
+        self.run, self._tail = self._store.following.names[0], tail
+        self._feed, self._name = Feed(self._store, ""), f"eelo{secrets.token_hex(6)}"
+        self._logs: dict[str, tuple[object, str]] = {}
+        self._latest: tuple[object, _Bundle] = None, {}  # the runs' stamps, and their view
         self._lock, self._stopping = threading.Lock(), threading.Event()
         self._thread: threading.Thread | None = None
         self._handle: Any = None
@@ -156,89 +90,71 @@ class LiveView:
     @property
     def runs(self) -> list[str]:
         """The full names of the runs that it follows."""
-        return list(self._following.read_statuses())
+        with self._lock:
+            self._store.refresh()
+            return list(self._store.following.names)
 
-    def _read_runs(self, statuses: dict[str, str]) -> dict[str, RunReading]:
-        """Returns the runs to draw: as many as there are colours, the running and newest first."""
-        ranked = sorted(statuses, key=lambda run: statuses[run] == "running")
-        readings = {}
-        for run in filter(set(ranked[-len(COLOURS) :]).__contains__, statuses):
-            reading, status = self._readings.get(run), statuses[run]
-            if not (reading and reading.status == status and reading.stamp == _stamp_files(run)):
-                reading = RunReading(run, status, self._patterns, self._tail)
-            readings[run] = reading
-        return readings
-
-    def _gather_curves(
-        self, readings: dict[str, RunReading], name: str
-    ) -> tuple[str, dict[str, pd.Series]]:
-        rules = {run: found for run in readings if (found := readings[run].choose_rules(name))}
-        stepped = all("step" in found for found in rules.values())
-        by = "step" if stepped and self._by == "step" else "time"
-        curves = {run: readings[run].read_curve(name, by) for run in rules}
-        return by, {run: curve for run, curve in curves.items() if len(curve)}
-
-    def _merge_logs(self, readings: dict[str, RunReading]) -> str:
+    def _merge_logs(self, labels: dict[str, str]) -> str:
         """Returns the logs' last records in order of time, each after its run's label."""
-        if len(readings) == 1:
-            return next(iter(readings.values())).log
         records = []
-        for run, reading in readings.items():
+        for run, label in labels.items():
+            stamp = self._store.watch.stamps[run].details
+            if self._tail and self._logs.get(run, (None,))[0] != stamp:
+                self._logs[run] = stamp, _TERMINAL_COLOURS.sub("", logs.read(run, tail=self._tail))
+            log, label = self._logs.get(run, (None, ""))[1], f"[{label}] " * (len(labels) > 1)
             # A record starts with its time, and its further lines with a tab.
-            records += [(r, self._labels[run]) for r in re.split(r"\n(?!\t)", reading.log) if r]
-        return "".join(f"[{label}] {record}\n" for record, label in sorted(records)[-self._tail :])
+            records += [(record, label) for record in re.split(r"\n(?!\t)", log) if record]
+        return "".join(f"{label}{record}\n" for record, label in sorted(records)[-self._tail :])
 
-    def _render(self, readings: dict[str, RunReading], total: int) -> dict[str, str]:
-        several, colours = len(readings) > 1, dict(zip(readings, COLOURS, strict=False))
-        titles = {run: f"{self._labels[run]}: {each.status}" for run, each in readings.items()}
-        key = [
-            f'<span title="{escape(run)}">{live_charts.draw_swatch(colours[run]) * several} '
-            f"<b>{escape(title)}</b></span>"
-            for run, title in titles.items()
-        ]
-        lines, charts = list(titles.values()), []
-        if total > len(readings):
-            lines.append(f"Showing {len(readings)} of {total:,} runs: the running and the newest.")
-            key.append(f"<span>{lines[-1]}</span>")
-        for name in sorted({name for reading in readings.values() for name in reading.kinds}):
-            by, curves = self._gather_curves(readings, name)
-            if curves:
-                lasts = (
-                    live_charts.format_number(curve.iloc[-1]) + f" ({self._labels[run]})" * several
-                    for run, curve in curves.items()
-                )
-                lines.append(f"{name}: {', '.join(lasts)}")
-                coloured = {colours[run]: curve for run, curve in curves.items()}
-                charts.append(live_charts.draw_chart(name, coloured, by, several=several))
-        log = self._merge_logs(readings)
-        row = "display:flex;flex-wrap:wrap;gap:4px 16px;margin:8px 0"
+    def _read_message(self) -> dict[str, Any]:
+        wanted = [(name, run, None) for run, own in self._store.lasts.items() for name in own]
+        # A power of two, so that one more channel seldom has all the others read again.
+        most = 2 ** (_POINTS // max(len(wanted), 1)).bit_length() // 2
+        most = min(max(most, _FEWEST_POINTS), _CURVE_POINTS)
+        self._feed.take_request({"curves": wanted, "most": most})
+        self._feed.forget_sent()
+        return self._feed.read_message()
+
+    def _render_runs(self, labels: dict[str, str]) -> _Bundle:
+        store, message = self._store, self._read_message()
+        lines = [f"{label}: {store.watch.stamps[run].info[1]}" for run, label in labels.items()]
+        told = f"Showing {len(labels)} of {len(store.following.names):,} runs: "
+        cut = [f"{told}the running and the newest."] * (len(store.following.names) > len(labels))
+        message["parts"]["summary"] = "".join(cut)
+        lasts: dict[str, list[str]] = {}
+        for run, label in labels.items():
+            for name, last in store.lasts[run].items():
+                if last is not None:
+                    whose = f" ({label})" * (len(labels) > 1)
+                    lasts.setdefault(name, []).append(_format_last(last) + whose)
+        lines += [*cut, *(f"{name}: {', '.join(lasts[name])}" for name in sorted(lasts))]
+        # The frame asks for the message when it loads, which may be before this runs or after.
+        script = (
+            f"window.{self._name} = (frame) => "
+            f"frame.contentWindow.postMessage({json.dumps(page.encode_message(message))}, '*');"
+            f"document.querySelectorAll('iframe.{self._name}').forEach(window.{self._name})"
+        )
+        log = self._merge_logs(labels)
         return {
             "text/plain": "\n".join([*lines, log]),
-            "text/html": (
-                '<div class="eelo-live tex2jax_ignore mathjax_ignore">'
-                f'<div style="{row}">{"".join(key)}</div>'
-                f'<div style="{row}">{"".join(charts) or "No such channels yet."}</div>'
-                f'<pre style="white-space:pre-wrap;margin:0">{escape(log)}</pre></div>'
-            ),
+            "text/html": f"{_render_text(log)}<script>{script}</script>",
         }
 
-    def _bundle(self) -> dict[str, str]:
-        """Returns the view as text and as HTML, by MIME type, for IPython to display."""
+    def _bundle(self) -> _Bundle:
+        """Returns the output that follows the frame. Its script sends the frame the runs."""
         with self._lock:
-            if not (statuses := self._following.read_statuses()):
+            self._store.refresh()
+            if not (overview := self._store.overview):
                 raise ArenaError(f"{self.run} is no longer in {files.root()}.")
-            readings = self._read_runs(statuses)
-            if readings != self._readings or len(statuses) != self._latest[0]:
-                if len(readings) == 1:
-                    self._labels = {run: run for run in readings}
-                elif readings.keys() != self._labels.keys():
-                    labels = _labels.label_runs(runs.pandas(list(readings)))
-                    self._labels = {run: labels.get(run, run) for run in readings}
-                self._latest = len(statuses), self._render(readings, len(statuses))
-                self._readings = readings
+            if (stamps := dict(self._store.watch.stamps)) != self._latest[0]:
+                labels = overview.labels
+                self._latest = (
+                    stamps,
+                    self._render_runs(labels if len(labels) > 1 else {r: r for r in labels}),
+                )
             return self._latest[1]
 
-    def _refresh(self, shown: dict[str, str], every: float) -> None:
+    def _refresh(self, shown: _Bundle, every: float) -> None:
         going, worked = True, 0.0
         while going:
             going = not self._stopping.wait(max(every, _REST * worked))
@@ -247,11 +163,17 @@ class LiveView:
                 bundle = self._bundle()
             except (ArenaError, TrackingError, OSError) as error:  # which may pass
                 text = f"Cannot refresh: {error}"
-                block = f'<pre class="tex2jax_ignore mathjax_ignore">{escape(text)}</pre>'
-                bundle = {"text/plain": text, "text/html": block}
+                bundle = {"text/plain": text, "text/html": _render_text(text)}
             if bundle != shown:
                 self._handle.update(shown := bundle, raw=True)
             worked = time.thread_time() - began
+
+    def _display_frame(self) -> None:
+        from IPython.display import display
+
+        attributes = f'class="{self._name}" onload="window.{self._name}?.(this)"'
+        frame = page.frame_page(page.render_page("notebook", {"title": ""}), _HEIGHT, attributes)
+        display({"text/html": frame, "text/plain": "<Charts, in a trusted notebook>"}, raw=True)
 
     def _start(self, every: float) -> None:
         from IPython.display import display
@@ -261,6 +183,7 @@ class LiveView:
             view._cells = [other for other in view._cells if not cell.replaces(other)]
             if not view._cells:
                 view.stop()
+        self._display_frame()
         self._handle, self._cells = display(bundle, raw=True, display_id=True), [cell]
         self._thread = threading.Thread(target=self._refresh, args=(bundle, every), daemon=True)
         self._thread.start()
@@ -291,6 +214,7 @@ class LiveView:
             print(self)
         elif (cell := get_current_cell()) not in self._cells:
             self._cells.append(cell)
+            self._display_frame()
             show = display if self._stopping.is_set() else self._handle.display
             show(self._bundle(), raw=True)
 

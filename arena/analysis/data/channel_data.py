@@ -23,6 +23,7 @@ Points = dict[str, np.ndarray]  # as `tracking.stats.points` returns them
 _COMPUTE = ("flops", "samples")
 # A run with no more records than this, as with one for each snapshot, does not lengthen the bins.
 FEW_RECORDS = 40
+_BINS = 240  # about the most that a curve is given
 _SECONDS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800)
 # These kinds are wrong, or undefined, in a bin that holds only a record or two.
 POOLED_KINDS, _POOLED_RECORDS = ("rate", "period", "duty", "std"), 4
@@ -123,19 +124,14 @@ def tabulate_bins(
     return pd.DataFrame(values, index, curves.columns), pd.DataFrame(held, index, curves.columns)
 
 
-def locate_records(run: str, channel: str, *, broken: bool = False) -> dict[str, np.ndarray]:
+def locate_records(run: str, channel: str) -> dict[str, np.ndarray]:
     """Returns where a channel's records are, in order: by `time`, in seconds, and by `step`.
 
     A mean of no values is left out, and records that have no step are left out of `step`.
-    `broken` keeps only those with a NaN, or in a histogram an infinity.
     """
     records = stats.records(run, channel)
     if {"total", "count"} <= set(records):
         records = records[records["count"] != 0]
-    if broken and "nonfinite" in records:
-        records = records[records["nonfinite"] > 0]
-    elif broken:
-        records = records[records.drop(columns="step").isna().any(axis=1)]
     steps = np.sort(records["step"].dropna().to_numpy(np.int64))
     return {"time": records.index.total_seconds().to_numpy(), "step": steps}
 
@@ -152,17 +148,17 @@ def find_records(labels: np.ndarray, places: np.ndarray) -> np.ndarray:
     return np.asarray(np.arange(len(labels)) - firsts < counts)
 
 
-def round_up(length: float) -> float:
+def _round_up(length: float) -> float:
     """Returns the least of 1, 2 and 5 times a power of ten that is at least `length`."""
     power = 10 ** math.floor(math.log10(length))
     return next(factor * power for factor in (1, 2, 5, 10) if factor * power >= length)
 
 
-def choose_width(places: Iterable[np.ndarray], by: str, kind: str = "", count: int = 240) -> float:
+def choose_width(places: Iterable[np.ndarray], by: str, kind: str = "") -> float:
     """Returns a bin that is short beside the longest run, but leaves no run mostly gaps.
 
-    `places` are each run's, from `locate_records`, and `count` is about the most bins to make. The
-    bin is a rule for `tracking.stats.pandas`: seconds, or an int of steps.
+    `places` are each run's, from `locate_records`. The bin is a rule for `tracking.stats.pandas`:
+    seconds, or an int of steps.
     """
     filled = [xs for xs in places if len(xs)]
     if not filled:
@@ -174,8 +170,8 @@ def choose_width(places: Iterable[np.ndarray], by: str, kind: str = "", count: i
     spacing *= _POOLED_RECORDS if pooled else 0.99  # a clock's jitter must not double the bin
     first, last = min(float(xs[0]) for xs in filled), max(float(xs[-1]) for xs in filled)
     if by == "time":  # whose bins start at the run's creation
-        least = max((last - min(first, 0)) / count, spacing)
+        least = max((last - min(first, 0)) / _BINS, spacing)
         return next((s for s in _SECONDS if s >= least), 3600 * math.ceil(least / 3600))
-    if not pooled and len(np.unique(np.concatenate(filled))) <= count:
+    if not pooled and len(np.unique(np.concatenate(filled))) <= _BINS:
         return 1
-    return int(round_up(max((last - first) / count, spacing, 1)))
+    return int(_round_up(max((last - first) / _BINS, spacing, 1)))

@@ -38,7 +38,7 @@ def check_smoothing(smooth: Any) -> float:
 
 
 @functools.lru_cache(16)
-def _place_buckets(count: int, buckets: int) -> np.ndarray:
+def place_buckets(count: int, buckets: int) -> np.ndarray:
     """Returns where each bucket of points starts. The first and last points have one each.
 
     Early buckets are smaller, since that is where curves move fastest and a log axis has room.
@@ -54,37 +54,13 @@ def find_extremes(values: np.ndarray, most: int) -> np.ndarray:
     """
     if len(values) <= most:
         return np.arange(len(values))
-    starts, finite = _place_buckets(len(values), most // 3), np.isfinite(values)
+    starts, finite = place_buckets(len(values), most // 3), np.isfinite(values)
     sizes, values = np.diff(starts, append=len(values)), np.where(finite, values, np.nan)
     masks = [values == np.repeat(f.reduceat(values, starts), sizes) for f in (np.fmin, np.fmax)]
     kept = []
     for places in map(np.flatnonzero, (*masks, ~finite)):
         kept.append(places[np.diff(np.searchsorted(starts, places, "right"), prepend=0) > 0])
     return np.unique(np.concatenate(kept))
-
-
-def summarise_points(points: Points, most: int) -> Points:
-    """Returns up to `most` points, each of which stands for a bucket of the given ones.
-
-    `value` is the mean of a bucket's finite values, `low` and `high` their range, and `count` their
-    number. `broken` lists the buckets that hold a NaN or an infinity. Unlike `find_extremes`, this
-    can be smoothed afterwards. A short curve keeps its points, and gains only `broken`.
-    """
-    values = points["value"]
-    finite = np.isfinite(values)
-    if not (whole := finite.all()):
-        values = np.where(finite, values, np.nan)
-    if len(values) <= most:
-        return points | {"value": values} | ({} if whole else {"broken": np.flatnonzero(~finite)})
-    starts = _place_buckets(len(values), most)
-    sizes = np.diff(starts, append=len(values))
-    found = {key: column[starts + sizes // 2] for key, column in points.items()}
-    counts = sizes if whole else np.add.reduceat(finite, starts, dtype=int)
-    with np.errstate(all="ignore"):
-        totals = np.add.reduceat(values if whole else np.nan_to_num(values), starts)
-        found["value"] = totals / counts
-    found |= {"low": np.fmin.reduceat(values, starts), "high": np.fmax.reduceat(values, starts)}
-    return found | {"count": counts} | ({} if whole else {"broken": np.flatnonzero(counts < sizes)})
 
 
 def trace_run(points: Points, band: str, smooth: float, log: bool) -> Points:

@@ -1,19 +1,19 @@
-// The arithmetic of curves: reading, smoothing and averaging seeds.
+// The arithmetic of curves: ordering, smoothing and averaging seeds.
 
-// Returns a run's points on one axis, in its order, or null if the run lacks that axis.
-function pointsOf([run, , xs, ys], axis) {
+// Returns a curve's points in the order of one axis, or null if it has none there.
+function orderPoints({ xs, ys }, axis, isLog) {
   if (!Object.hasOwn(xs, axis)) return null;
-  const x = array(xs[axis]);
-  const order = [...x.keys()].filter((i) => Number.isFinite(x[i]) && (x[i] > 0 || !state.logX));
+  const x = xs[axis];
+  const order = [...x.keys()].filter((i) => Number.isFinite(x[i]) && (x[i] > 0 || !isLog));
   order.sort((a, b) => x[a] - x[b]);
-  const take = (values) => values && order.map((i) => values[i]);
-  const { value, ...rest } = Object.fromEntries(Object.entries(ys).map(([key, id]) => [key, take(array(id))]));
-  const broken = (array(ys.broken) ?? []).map((i) => x[i]);
-  return order.length ? { run, x: take(x), y: value, ...rest, broken } : null;
+  const take = (values) => order.map((i) => values[i]);
+  const { value, broken, ...rest } = Object.fromEntries(Object.entries(ys).map(([key, values]) => [key, take(values)]));
+  const ordered = take(x);
+  return order.length ? { x: ordered, y: value, ...rest, broken: broken ? ordered.filter((_, i) => broken[i]) : [] } : null;
 }
 
 // TensorBoard's debiased moving average. A thinned point counts as often as it has records.
-function smoothed({ y, count }, weight) {
+function smoothValues({ y, count }, weight) {
   let total = 0;
   let mass = 0;
   return y.map((value, i) => {
@@ -33,7 +33,7 @@ function sumAround(values, weight) {
 }
 
 // A local linear regression and its error, as in rating_bands.py, which explains it.
-function regress(xs, ys, errors, owns, weight) {
+function regressLocally(xs, ys, errors, owns, weight) {
   const t = xs.map((x) => (x - xs[0]) / (xs.at(-1) - xs[0] || 1));
   const moments = (values, decay) => [0, 1, 2].map((power) => sumAround(values.map((v, i) => v * t[i] ** power), decay));
   const [mass, first, second] = moments(t.map(() => 1), weight);
@@ -58,30 +58,36 @@ function regress(xs, ys, errors, owns, weight) {
 }
 
 // Returns a run's curve as it is drawn: with its band's `error` and `kind`, and the zero point's error.
-function traceCurve(curve, weight) {
+function traceCurve(curve, { smooth, band, logX }) {
   const { x, stderr, relative, own } = curve;
-  const zeros = state.band === "error" ? [] : (curve.zero ?? []).filter(Number.isFinite);
+  const zeros = band === "error" ? [] : (curve.zero ?? []).filter(Number.isFinite);
   const error = stderr?.map((whole, i) => (zeros.length && Number.isFinite(relative[i]) ? relative[i] : whole));
-  const traced = { ...curve, error, kind: zeros.length ? "relative" : "error", zero: Math.max(0, ...zeros) };
-  const isRating = error && state.channel.holdsRatings;
-  if (!isRating || !weight) return { ...traced, y: smoothed(curve, weight) };
+  const traced = { ...curve, raw: curve.y, error, kind: zeros.length ? "relative" : "error", zero: Math.max(0, ...zeros) };
+  if (!own || !smooth) return { ...traced, y: smoothValues(curve, smooth) };
   const rated = [...x.keys()].filter((i) => Number.isFinite(curve.y[i]));
-  const columns = [(i) => (state.logX ? Math.log(x[i]) : x[i]), (i) => curve.y[i], (i) => (Number.isFinite(error[i]) ? error[i] : 0), (i) => own?.[i] ?? 0];
-  const [line, errors] = regress(...columns.map((column) => rated.map(column)), weight);
+  const columns = [(i) => (logX ? Math.log(x[i]) : x[i]), (i) => curve.y[i], (i) => (Number.isFinite(error[i]) ? error[i] : 0), (i) => own[i]];
+  const [line, errors] = regressLocally(...columns.map((column) => rated.map(column)), smooth);
   const y = x.map(() => NaN);
   rated.forEach((i, k) => ([y[i], error[i]] = [line[k], Number.isFinite(error[i]) ? errors[k] : NaN]));
   return { ...traced, y };
 }
 
-// The line through a curve's records. If it is thinned, it visits each point's lowest and highest.
-function rawLine({ x, y, low, high }) {
-  if (!low) return { x, y };
-  const falling = (i) => y[Math.max(i - 1, 0)] > y[Math.min(i + 1, y.length - 1)];
-  return { x: x.flatMap((v) => [v, v]), y: y.flatMap((_, i) => (falling(i) ? [high[i], low[i]] : [low[i], high[i]])) };
+// Returns the line through a curve's records. If it is thinned, it visits each point's lowest and highest.
+function traceRecords(curve) {
+  const { x, y, low, high, count } = curve;
+  if (!low) return curve;
+  const line = { x: [], y: [], count: [] };
+  y.forEach((_, i) => {
+    const falls = y[Math.max(i - 1, 0)] > y[Math.min(i + 1, y.length - 1)];
+    for (const value of count[i] < 2 ? [y[i]] : falls ? [high[i], low[i]] : [low[i], high[i]]) {
+      line.x.push(x[i]), line.y.push(value), line.count.push(count[i]);
+    }
+  });
+  return line;
 }
 
-function interpolated(xs, { x, y }) {
-  const scale = state.logX ? Math.log : (v) => v;
+function interpolateLine(xs, { x, y }, isLog) {
+  const scale = isLog ? Math.log : (v) => v;
   let i = 0;
   return xs.map((at) => {
     while (i < x.length - 1 && x[i] < at) i++;
@@ -91,21 +97,31 @@ function interpolated(xs, { x, y }) {
   });
 }
 
-const meanOf = (rows) => rows[0].map((_, i) => rows.reduce((sum, ys) => sum + ys[i], 0) / rows.length);
+const averageRows = (rows) => rows[0].map((_, i) => rows.reduce((sum, ys) => sum + ys[i], 0) / rows.length);
+
+// Returns where a line's numbers start and end. A run that diverges has got only as far as its last.
+const findSpan = ({ x, y }) => [x[y.findIndex(Number.isFinite)] ?? Infinity, x[y.findLastIndex(Number.isFinite)] ?? -Infinity];
 
 // Returns the mean and standard deviation over seeds as far as all have got, or null if there is
 // one seed or they share no stretch. A mean of whichever seeds are left would jump.
-function averaged(lines) {
-  const seeds = [...Map.groupBy(lines, ({ run }) => runs[run].seed).values()]; // one may have been trained twice
-  const from = Math.max(...lines.map(({ x }) => x[0]));
-  const to = Math.min(...lines.map(({ x }) => x.at(-1)));
+function averageSeeds(lines, isLog) {
+  const seeds = [...Map.groupBy(lines, ({ run }) => run.seed).values()]; // one may have been trained twice
+  const from = Math.max(...lines.map((line) => findSpan(line)[0]));
+  const to = Math.min(...lines.map((line) => findSpan(line)[1]));
   if (from > to || seeds.length < 2) return null;
   const inside = lines.map(({ x }) => x.filter((v) => v > from && v < to));
   const gaps = lines.flatMap(({ x, y }) => x.filter((v, i) => v > from && v < to && Number.isNaN(y[i])));
   const densest = inside.reduce((a, b) => (b.length > a.length ? b : a));
   const x = [...new Set([from, ...densest, ...gaps, to])].sort((a, b) => a - b);
-  const each = seeds.map((tries) => meanOf(tries.map((line) => interpolated(x, line))));
-  const y = meanOf(each);
+  const each = seeds.map((tries) => averageRows(tries.map((line) => interpolateLine(x, line, isLog))));
+  const y = averageRows(each);
   const half = y.map((mean, i) => Math.sqrt(each.reduce((sum, ys) => sum + (ys[i] - mean) ** 2, 0) / (each.length - 1)));
   return { x, y, half, seeds: seeds.length };
+}
+
+// Returns the parts of a seed's line where the mean has no value, each joined to its neighbours, or null.
+function findUnaveraged(line, mean, isLog) {
+  const means = interpolateLine(line.x, mean, isLog);
+  const isAlone = line.x.map((x, i) => Number.isFinite(line.y[i]) && (x < mean.x[0] || x > mean.x.at(-1) || Number.isNaN(means[i])));
+  return isAlone.includes(true) ? { ...line, y: line.y.map((y, i) => (isAlone[i - 1] || isAlone[i] || isAlone[i + 1] ? y : NaN)) } : null;
 }
