@@ -21,6 +21,7 @@ from . import (
     misfit,
     mixtures,
     opponent_errors,
+    residuals,
     scores,
     solver,
     standard_errors,
@@ -44,10 +45,11 @@ class FitState:
     origin: int | None
     parameters: np.ndarray
     covariance: standard_errors.Covariance | standard_errors.DenseCovariance
+    information: np.ndarray  # each pair's weight in the fit: (2, pairs) by seat, or (1, pairs)
+    dispersion: np.ndarray  # each pair's variance over a coin's, or with scores over the league's
     # What stands for one eElo: with scores, half a game's standard deviation once deals are paired.
     # So n games of even players, or of any with scores, give a gap an error of 2·scale / √n.
     scale: float = 1.0
-    dispersion: np.ndarray | None = None  # with scores, each pair's variance over the league's
     due: np.ndarray | None = None  # at tables, what `low` was expected to take from each pair
 
     def estimate_pair_errors(self) -> np.ndarray:
@@ -182,8 +184,10 @@ class Fit:
         Returns:
             A row for each `player` and `opponent` that met, so two for each pair. `games` counts
             both seats. `score` is the player's share of the points, `expected` the share that the
-            ratings give, and `residual` their signed deviance, which reads as so many standard
-            deviations. With scores, `score` and `expected` are the player's mean return a game.
+            ratings give, and `residual` their difference in standard deviations, which is about
+            standard normal where one scale fits. It allows for draws, shared openings and the
+            pair's own pull on the ratings, and is 0 where no other games could contradict the pair.
+            With scores, `score` and `expected` are the player's mean return a game.
             At tables a point is for finishing above the opponent, where the two did not tie for
             last; or with scores, `score` is the gap that their returns show.
         """
@@ -196,10 +200,16 @@ class Fit:
             deviance = special.kl_div(points, due) + special.kl_div(
                 abs(games - points), games - due
             )
-            residual, both = np.sign(points - due) * np.sqrt(np.maximum(2 * deviance, 0)), 1
+            deviance /= state.dispersion * (1 + 0.5 / games)  # a few games overstate it by this
+            residual = np.sign(points - due) * np.sqrt(np.maximum(2 * deviance, 0))
+            errors, both = None, 1
         else:
             points, due = pairs.returns.sum(0), (pairs.games * margins).sum(0)
-            residual, both = (points - due) / games / state.estimate_pair_errors(), 0
+            errors, both = state.estimate_pair_errors(), 0
+            residual = (points - due) / games / errors
+        residual = residuals.standardise_residuals(
+            residual, pairs, state.information, state.covariance, errors
+        )
         return pd.DataFrame(
             {
                 "player": pairs.players[np.r_[pairs.low, pairs.high]],
@@ -325,7 +335,9 @@ def _fit_wins(
     shifts = (
         diagnostics.estimate_seat_shifts(pairs, solution) if first_move is None else np.zeros(n)
     )
-    return state(solution.parameters, covariance), fault, shifts
+    dispersion = misfit.floor_dispersions(scales[0], solution.information.sum(0))
+    dispersion[extra > 0] = np.inf  # a perfect score is fitted exactly, but for the virtual draws
+    return state(solution.parameters, covariance, solution.information, dispersion), fault, shifts
 
 
 def _fit_scores(
@@ -348,7 +360,9 @@ def _fit_scores(
         matchups = fault.matchup_variance * solution.information * solution.information.sum(0)
         half = half + solver.build_curvature(pairs, matchups)
     covariance = standard_errors.Covariance(solution.inverse, half * scale**2, extra)
-    fitted = state(solution.parameters * scale, covariance, scale, solved.dispersion)
+    fitted = state(
+        solution.parameters * scale, covariance, solution.information, solved.dispersion, scale
+    )
     return fitted, fault, solved.is_confounded
 
 
@@ -399,7 +413,7 @@ def fit_without_warnings(
             solved.fault,
             solved.first_move,
         )
-        spread = solved.covariance, solved.scale, solved.dispersion, solved.due
+        spread = solved.covariance, solved.information, solved.dispersion, solved.scale, solved.due
         state = FitState(pairs, played, found.group, origin, x, *spread)
         unit, is_confounded = "score" if checked.is_scored else "eelo", solved.is_confounded
         shifts = np.abs([state.centre_values(column) for column in solved.shifts.T]).max(0)

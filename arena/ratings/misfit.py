@@ -27,6 +27,15 @@ class Misfit:
     player_variances: np.ndarray  # of each player's own matchups. A pair's is the mean of the two
 
 
+def _pool_dispersions(dispersion: np.ndarray, information: np.ndarray) -> float:
+    return dispersion @ information / max(information.sum(), 1e-300)
+
+
+def floor_dispersions(dispersion: np.ndarray, information: np.ndarray) -> np.ndarray:
+    """A pair with an extreme score has little scatter too, and that must not count twice."""
+    return np.maximum(dispersion, _pool_dispersions(dispersion, information))
+
+
 def measure_misfit(
     pairs: Pairs, solution: Solution, dispersion: np.ndarray, bounded: np.ndarray, stride: int = 1
 ) -> Misfit:
@@ -44,12 +53,10 @@ def measure_misfit(
     own, n = inverse.diagonal(), len(pairs.players)
     doubt = own.take(low) + own.take(high) - 2 * inverse[low, high]
     free = np.maximum(1 - information * doubt, 0)  # the share that the fit has not absorbed
-    usual = dispersion @ information / max(information.sum(), 1e-300)
     if pairs.deals is None:
-        # A pair with an extreme score has little scatter too, and that must not count twice.
-        dispersion = np.maximum(dispersion, usual)
+        dispersion = floor_dispersions(dispersion, information)
     else:  # what the fit has absorbed is the other pairs' noise
-        dispersion = free * dispersion + (1 - free) * usual
+        dispersion = free * dispersion + (1 - free) * _pool_dispersions(dispersion, information)
     # One upset in a lopsided pair is a huge residual, so such pairs count for less.
     weight = np.where(bounded, 0, information / (information + 0.5))
     if (freedom := float(weight @ free)) < 0.25:

@@ -87,6 +87,8 @@ class _Returns:
         total, squares = (np.bincount(seatings.game, own**power)[game] for power in (1, 2))
         # The links of the surprises' covariance, if all seats' returns scatter alike.
         self.noise = self.links * (total * (own[upper] + own[lower]) - squares) / size
+        # A link's weight in its own gap's fit, with the other links that its two returns are in.
+        self.sway = self.links * total / 2
 
     def evaluate(self, strengths: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
         misses = self.gaps - strengths[self.upper] + strengths[self.lower]
@@ -273,8 +275,9 @@ class TableSolution:
     pairs: Pairs
     parameters: np.ndarray  # with 0 where a fit of pairs has its advantage
     covariance: DenseCovariance
-    scale: float
+    information: np.ndarray  # (1, pairs): each pair's weight in the fit
     dispersion: np.ndarray
+    scale: float
     due: np.ndarray  # what `low` was expected to take from each pair
     fault: misfit.Misfit
     first_move: tuple[float, float] | None  # over the other seats' mean, in the commonest size
@@ -341,19 +344,23 @@ def solve(
         scale = unit * np.sqrt(pooled * (1 - 1 / seatings.size).mean() / 2) or 1.0
         points = replace(pairs, wins=pairs.returns / scale / 4, draws=np.zeros((2, 1)))
         chances, information, spread = due / pairs.met / scale / 4, pairs.met / 4, 1.0
+        weights = compared.sum_by_pair(problem.model.sway)
     else:
         due = (pairs.met + compared.sum_for_low(np.tanh(margins / 2))) / 2
         points, chances, spread = pairs, due / pairs.met, pooled
-        information = due * (1 - chances)
+        weights = information = due * (1 - chances)
     doubts = covariance.full() / scale**2 if is_scored else inverse
     solution = solver.Solution(ratings, chances[None], information[None], doubts)
     fault = misfit.measure_misfit(points, solution, spread * dispersion, draws > 0)
+    if not is_scored:  # a deal's luck cancels in the ratings, but hardly in who beats whom
+        dispersion = np.where(draws > 0, np.inf, np.maximum(spread * dispersion, 1))
     return TableSolution(
         pairs,
         ratings * unit,
         covariance,
-        float(scale),
+        weights[None],
         dispersion,
+        float(scale),
         due,
         fault,
         (float(advantage), error) if seats and not (is_scored and is_confounded) else None,

@@ -190,9 +190,11 @@ def test_a_crosstable_shows_what_the_ratings_miss():
     with pytest.warns(ratings.RatingWarning):
         fit = ratings.fit(pd.DataFrame(rows, columns=["player1", "player2", "wins1", "wins2"]))
     cells = analysis.crosstable(fit).set_index(["player", "opponent"])
-    assert cells.loc[("c", "a")].tolist() == pytest.approx(
-        [100, 0.8, 0.5, (160 * np.log(1.6) + 40 * np.log(0.4)) ** 0.5]
-    )
+    *shown, residual = cells.loc[("c", "a")]
+    assert shown == pytest.approx([100, 0.8, 0.5])
+    # A pair in a ring of three keeps a third of its variance, which here is 0.64 of a fair coin's.
+    deviance = 160 * np.log(1.6) + 40 * np.log(0.4)
+    assert residual == pytest.approx((deviance * 3 / 0.64) ** 0.5, rel=0.02)
     plt.gcf().canvas.draw()
     scores, residuals = (ax.images[0].get_array() for ax in plt.gcf().axes[:2])
     assert sorted(scores.compressed()) == pytest.approx([0.2] * 3 + [0.8] * 3)

@@ -48,8 +48,7 @@ def test_a_chain_has_no_misfit_to_measure_and_a_bad_matchup_is_measured():
     assert ratings.fit(from_odds(odds, 100)).misfit == pytest.approx(0, abs=1e-6)
     odds[1, 4], odds[4, 1] = odds[1, 4] + 1, odds[4, 1] - 1
     fit = fitting.fit_without_warnings(from_odds(odds, 100))
-    squares = fit.pairings().residual.pow(2).sum() / 2
-    assert fit.misfit == pytest.approx(squares / (15 - 5), rel=0.15)
+    assert fit.misfit == pytest.approx(fit.pairings().residual.pow(2).mean(), rel=0.15)
 
 
 @pytest.mark.parametrize("order", [1, -1])
