@@ -18,10 +18,12 @@ _SHOWN = 4  # boards of a world, in a notebook
 _PITCH = 30
 _RADIUS = _PITCH / math.sqrt(3)  # of a hexagon
 _FILLS = ("#222", "#fff")
+_SIDES = ("Black", "White")
 _BACKGROUNDS = {"connect_four": "#7fa6dd", "othello": "#5aa272"}
 _USUAL = {"connect_four": (6, 7), "tic_tac_toe": (3, 3), "othello": (8, 8), "gomoku": (15, 15)}
 _PETTINGZOO = {"connect_four_v3": "connect_four", "tictactoe_v3": "tic_tac_toe"}
 _Cell = tuple[int, int]  # a row from the top, and a column
+_Seats = dict[_Cell, int]  # the seat in each cell
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class _Board:
     columns: int
     _label_at = -0.9  # the row of the columns' names, and the column of the rows'
 
-    def _list_changes(self, moves: Sequence[str]) -> Iterator[dict[_Cell, int]]:
+    def _list_changes(self, moves: Sequence[str]) -> Iterator[_Seats]:
         """Yields the seat in each cell that is set at the start, and then by each move."""
         is_othello = self.game == "othello"
         sides = list(othello_rules.set_up_discs(self.rows)) if is_othello else []
@@ -83,16 +85,37 @@ class _Board:
             for x, y in (self._find_centre(*cell) for cell in cells)
         ]
 
+    def _draw_counts(self, seats: _Seats) -> str:
+        """Returns Othello's counts of discs, on a strip that covers those of the move before."""
+        if not (counts := self.count_discs(seats)):
+            return ""
+        (left, top), half = self._find_centre(self.rows - 0.3, -0.5), self.columns * _PITCH // 2
+        return "".join(
+            f'<rect x="{x:.0f}" y="{top:.0f}" width="{half}" height="20" fill="{_FILLS[seat]}" '
+            f'stroke="#555" shape-rendering="crispEdges"/><text x="{x + half / 2:.0f}" '
+            f'y="{top + 14:.0f}" fill="{_FILLS[1 - seat]}">{_SIDES[seat]} {counts[seat]}</text>'
+            for seat, x in enumerate([left, left + half])
+        )
+
+    def find_stones(self, moves: Sequence[str]) -> _Seats:
+        return {cell: seat for some in self._list_changes(moves) for cell, seat in some.items()}
+
+    def count_discs(self, seats: _Seats) -> list[int]:
+        """Returns each seat's discs in Othello, where they decide the game, and else nothing."""
+        return [[*seats.values()].count(seat) for seat in (0, 1)] * (self.game == "othello")
+
     def draw_text(self, moves: Sequence[str]) -> str:
         """Returns the position as lines of text, with X for seat 0."""
-        seats = {cell: seat for some in self._list_changes(moves) for cell, seat in some.items()}
+        seats = self.find_stones(moves)
         rows, columns = self._name_lines()
         lines = [["", *columns]] + [
             [name, *("XO."[seats.get((row, column), 2)] for column in range(self.columns))]
             for row, name in enumerate(rows)
         ]
         width = max(map(len, columns))
-        return "\n".join(" ".join(word.rjust(width) for word in line) for line in lines)
+        text = "\n".join(" ".join(word.rjust(width) for word in line) for line in lines)
+        counts = self.count_discs(seats)
+        return "{}\nDiscs: X {}, O {}".format(text, *counts) if counts else text
 
     def draw_svg(self, moves: Sequence[str], *, numbered: bool = True) -> str:
         """Returns the position. A stone's number is that of the move that placed it."""
@@ -102,14 +125,18 @@ class _Board:
         parts += [self._draw_label(i, self._label_at, name) for i, name in enumerate(rows)]
         parts += [self._draw_label(self._label_at, i, name) for i, name in enumerate(columns)]
         numbers: dict[_Cell, int] = {}
+        seats: _Seats = {}
         for number, changes in enumerate(self._list_changes(moves)):
             # A disc that is turned over is drawn again, on top of the old one.
             discs = "".join(
                 self._draw_disc(cell, seat, numbers.setdefault(cell, number) if numbered else 0)
                 for cell, seat in changes.items()
             )
+            seats |= changes
+            discs += self._draw_counts(seats)
             parts.append(f'<g class="stone">{discs}</g>' if number else discs)
         width, height = (round(edge + 24) for edge in self._find_centre(*cells[-1]))
+        height += _PITCH * bool(self.count_discs(seats))
         return (
             f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" '
             f'viewBox="0 0 {width} {height}" role="img" font-family="sans-serif" font-size="11" '
@@ -177,14 +204,19 @@ def draw_svg(rules: str, moves: Sequence[str]) -> str:
     return board.draw_svg(moves)
 
 
+def count_discs(rules: str, moves: Sequence[str]) -> list[int]:
+    """Returns each seat's discs after these moves of Othello, and nothing for any other game."""
+    board = find_board(rules)
+    return board.count_discs(board.find_stones(moves)) if board and board.game == "othello" else []
+
+
 def draw_gallery(world: Any, *, numbered: bool) -> str | None:
     """Returns the HTML of a world's first few boards, each with its mover, if they can be drawn."""
     if not (board := find_board(world.rules)):
         return None
     shown = world[:_SHOWN]
     parts = [
-        f"<div>{board.draw_svg(moves, numbered=numbered)}<br>{('Black', 'White')[seat]} to move"
-        "</div>"
+        f"<div>{board.draw_svg(moves, numbered=numbered)}<br>{_SIDES[seat]} to move</div>"
         for moves, seat in zip(shown.history(), shown.seats.tolist(), strict=True)
     ]
     if world.n_envs > _SHOWN:

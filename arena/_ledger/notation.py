@@ -22,6 +22,8 @@ _STEP = (
     "(stone, i) => stone.style.display = i < this.value ? '' : 'none');"
     "this.nextElementSibling.textContent = this.value"
 )
+# A browser would put the slider back after Back or a reload, and tell no script. This stops that.
+_FORGET = 'autocomplete="off"'
 # A notebook has its own uses for the keys that move a slider. It still gets all the others.
 _KEEP_KEYS = "/^(Arrow|Page|Home|End)/.test(event.key) && event.stopPropagation()"
 _FOCUS = "this.parentNode.querySelector('input').focus({preventScroll: true})"
@@ -96,7 +98,8 @@ class Game:
             moves: How many of the moves to show. None shows them all.
 
         Returns:
-            An SVG picture as text, with each stone numbered by its move.
+            An SVG picture as text, with each stone numbered by its move. Othello's has each side's
+            count of discs.
 
         Raises:
             ArenaError: If it is any other game, or is shorter than `moves`.
@@ -171,7 +174,9 @@ class Game:
         return f"{head}\n{text}\n"
 
     def __repr__(self) -> str:
-        why = f", when the loser {self.forfeit}" if self.forfeit else ""
+        discs = _drawing.count_discs(self.rules, list(map(str, self.moves)))
+        why = ", with {} discs to {}".format(*discs) if discs else ""
+        why += f", when the loser {self.forfeit}" if self.forfeit else ""
         verb = {0: "beat", 1: "lost to", None: "drew with"}[self.winner]
         why += f", by {abs(self.score):g}" if self.score else ""
         return f"{self.players[0]} {verb} {self.players[1]} in {len(self.moves)} moves{why}"
@@ -185,7 +190,8 @@ class Game:
             body = (
                 f'<div onclick="{escape(_FOCUS)}">{self.svg()}</div>'
                 f'<input type="range" aria-label="move" min="0" max="{count}" value="{count}" '
-                f'oninput="{escape(_STEP)}" onkeydown="{escape(_KEEP_KEYS)}"> <span>{count}</span>'
+                f'{_FORGET} oninput="{escape(_STEP)}" onkeydown="{escape(_KEEP_KEYS)}"> '
+                f"<span>{count}</span>"
             )
         return f'<div class="eelo-game tex2jax_ignore mathjax_ignore">{caption}{body}</div>'
 
