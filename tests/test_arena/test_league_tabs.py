@@ -1,6 +1,7 @@
 """The page has every league and every set of ratings, each under a title of its own."""
 
 import re
+import warnings
 
 import pytest
 from fields import RULES, Store
@@ -75,6 +76,9 @@ def test_games_and_experiments_with_their_own_anchors_each_have_a_league(store):
         assert (
             "Take care" not in league.tabs["leaderboard"] and "cross" in league.tabs["crosstable"]
         )
+    with warnings.catch_warnings(action="ignore"):
+        page = analysis.browse()._html
+    assert all(title in page for title in expected)
     assert read_points() == [
         ("eElo (reference = 0)", [-2, -1, -4, -3, -6, -5]),
         ("eElo (from boardsize=5 lr=3 #0)", [0, 0.5]),

@@ -18,6 +18,7 @@ from tracking._shared import Selection, list_rating_channels
 from ... import _labels
 from ..._errors import ArenaError
 from ..._ledger import ratings
+from ..._ledger.conditions import BOOK_MARK
 from ..._params import FULL_PRECISION
 from . import (
     league_players,
@@ -161,4 +162,5 @@ def list_all_leagues(selection: Selection, filters: dict[str, Any]) -> list[tupl
         if counts[title] > 1:
             anchor = league.ids.get(stored_ratings.anchor_of(league.channel or ""), "")
             found[i] = f"{title}, anchor's version {anchor[:6] or 'unknown'}", league
-    return sorted(found, key=lambda pair: (len(pair[1].rules), pair[1].rules))
+    games = {title: league.rules.partition(BOOK_MARK)[0] for title, league in found}
+    return sorted(found, key=lambda pair: (len(games[pair[0]]), games[pair[0]]))
