@@ -84,8 +84,9 @@ def test_metadata_that_would_not_read_back_is_refused():
 @pytest.mark.parametrize("body", [None, b"5", b"[1]", b"[[], 1, 2, 3]", b"\xff", DEEP], ids=short)
 def test_a_damaged_cache_is_named_once_and_made_again(root, monkeypatch, body):
     monkeypatch.setattr(listing_cache, "MIN_RUNS", 1)
-    run = runs.new_run()
-    data = b"garbage" if body is None else b"1 %d\n%b" % (zlib.crc32(body), body)
+    run, version = runs.new_run(), listing_cache._VERSION
+    body = body and b"\n".join([body, body])  # a block takes two lines
+    data = b"garbage" if body is None else b"%b %d\n%b" % (version, zlib.crc32(body), body)
     (root / "runs/.index").write_bytes(data)
     with pytest.warns(DamageWarning, match=r"runs/\.index"):
         assert runs.select("*") == [run]

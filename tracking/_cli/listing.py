@@ -19,8 +19,8 @@ from .._support.arguments import TAGS, find_near_name, matches, passes
 from .._support.console import Format
 from ..stats import _ratings, _reading
 from ..stats._channel import NEED_BINS
+from . import param_columns
 
-_MOST_PARAMS = 8
 _LOG_RECORDS = 10
 
 
@@ -115,18 +115,15 @@ def build_table(
     if to is not Format.table:
         return table[["_created", "status", "description", "parent", "job", *keys]]
     # A terminal has room for the params that tell these runs apart, and what was asked for.
-    varied = [key for key in keys if len(table) == 1 or table[key].map(repr).nunique() > 1]
-    given = (pair for row in table["params"] for pair in row.items())
-    names = {name for key, value in given for name in params.flatten_params({key: value}) or [key]}
-    names |= {f"params.{name}" for name in names}
-    shown = [key for key in varied if key in names and key != "seed"][:_MOST_PARAMS]
-    if by and by != "run" and len(table):
-        shown.append(_find_column(table, by))
+    wanted = [_find_column(table, by)] if by and by != "run" and len(table) else []
+    chosen = param_columns.choose_params(table, wanted)
+    shown = ["_created", "status", "description"]
     table["_created"] = table["_created"].dt.strftime("%Y-%m-%d %H:%M")
     if TAGS in table and table[TAGS].notna().any():
         table[TAGS] = [", ".join(map(str, c)) if isinstance(c, list) else c for c in table[TAGS]]
-        shown.insert(0, TAGS)
-    return table[list(dict.fromkeys(["_created", "status", "description", *shown, *measured]))]
+        shown.append(TAGS)
+    rest = [key for key in dict.fromkeys([*wanted, *measured]) if key not in (*shown, *chosen)]
+    return pd.concat([table[shown], chosen, table[rest]], axis="columns")
 
 
 def _format_last_value(curve: Any, kind: str) -> Any:

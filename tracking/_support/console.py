@@ -101,7 +101,7 @@ def size(count: int) -> str:
     return humanize.naturalsize(count)
 
 
-def _format_cell(value: Any) -> str:
+def format_cell(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:z.3f}" if abs(value) < 1e-12 or 0.1 <= abs(value) < 1e6 else f"{value:.3g}"
     return "" if value is None else make_printable(str(value))
@@ -126,7 +126,7 @@ def render(frame: pd.DataFrame, style: Format) -> str:
     numeric = ({int, float} & set(map(type, column)) for column in zip(header, *rows, strict=True))
     sides = ["right" if numbers else "left" for numbers in numeric]
     # The header goes in as a row, since tabulate would pad it. Text such as 007 must stay text.
-    texts = [[_format_cell(cell) for cell in row] for row in (header, *rows)]
+    texts = [[format_cell(cell) for cell in row] for row in (header, *rows)]
     return tabulate(texts, tablefmt="plain", disable_numparse=True, colalign=sides) + "\n"
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import datetime
 import functools
 import gc
 import operator
@@ -19,8 +18,10 @@ from ..._support.arguments import TAGS, Selection, list_patterns, list_some, mat
 from .. import codec, layout, planning
 from ..secrets import redaction
 from . import listing_cache, liveness, run_ids, stamps
+from .blocks import Block, make_row
+from .blocks import Scan as Scan
+from .blocks import parse_created as parse_created
 
-Scan = dict[str, dict[str, Any]]  # each run's info and status, by its name
 _TYPES = {"description": str, "parent": str, "params": dict, "_env": dict}
 
 
@@ -43,10 +44,6 @@ def find_problem(info: Any) -> str | None:
     if not codec.is_time(info.get("_created")):
         return "'_created' must be an ISO time with a zone, in the years 1900 to 2200"
     return None
-
-
-def parse_created(info: dict[str, Any]) -> datetime.datetime:
-    return datetime.datetime.fromisoformat(info["_created"])
 
 
 def read(folder: str | Path) -> dict[str, Any]:
@@ -122,33 +119,29 @@ def pause_gc() -> Iterator[None]:
             gc.enable()
 
 
+def read_blocks(folder: Path, *, warn: bool = True) -> list[Block]:
+    """Reads every run's row, oldest first. One that cannot be read is skipped."""
+    found, cache = {}, listing_cache.ListingCache(str(folder), disk.listdir(folder))
+    for name in cache.unknown:
+        path = f"{folder}/{name}"
+        try:
+            found[name] = read(path) | {"status": liveness.status(path)}
+        except (FileNotFoundError, NotADirectoryError):
+            if warn and looks_like_run(path):
+                warnings.warn(f"Skipped run {name}: it has no run.json.", DamageWarning, 5)
+        except (TrackingError, OSError) as error:
+            if warn:
+                warnings.warn(f"Skipped run {name}: {error}", DamageWarning, 5)
+    return cache.update(found)
+
+
 @pause_gc()
 def scan(folder: Path, *, warn: bool = True) -> Scan:
     """Reads every run's info and status, oldest first. One that cannot be read is skipped."""
-    found, base, names = {}, str(folder), disk.listdir(folder)
-    index = listing_cache.ListingCache(base) if len(names) >= listing_cache.MIN_RUNS else None
-    for name in names:
-        path = f"{base}/{name}"
-        try:
-            # The stamp is taken first, so that a change while reading shows.
-            stamp = listing_cache.stamp_run(path) if index else None
-            if index and (known := index.get(name, stamp)) and not find_problem(known[0]):
-                info, status = known
-            else:
-                info, status = read(path), liveness.status(path)
-                if index:
-                    index.put(name, stamp, info, status)
-        except (FileNotFoundError, NotADirectoryError):
-            if warn and looks_like_run(path):
-                warnings.warn(f"Skipped run {name}: it has no run.json.", DamageWarning, 4)
-        except (TrackingError, OSError) as error:
-            if warn:
-                warnings.warn(f"Skipped run {name}: {error}", DamageWarning, 4)
-        else:
-            info["status"], found[name] = status, info
-    if index:
-        index.save()
-    return dict(sorted(found.items(), key=lambda item: parse_created(item[1])))
+    found: Scan = {}
+    for block in read_blocks(folder, warn=warn):
+        found |= block.list_infos()
+    return found
 
 
 def looks_like_run(path: str | Path) -> bool:
@@ -193,23 +186,13 @@ def find_folder(run: str | int, folder: Path | None = None) -> Path:
     return folder / (str(run) if _is_run(folder, run) else find(folder, run))
 
 
-def make_row(info: dict[str, Any]) -> dict[str, Any]:
-    """Turns a run's info into its row in the table of runs, by adding the params in place."""
-    info.setdefault("job", "")
-    for key, value in info["params"].items():
-        info[f"params.{key}" if key in info or key == "run" else key] = value
-    for key, value in params.flatten_params(info["params"]).items():
-        info.setdefault(f"params.{key}" if key in info else key, value)
-    return info
-
-
 def _filter_by_condition(condition: str, found: Scan) -> list[str]:
     """Returns the runs that meet a condition such as `tags=paper`, given each run's info.
 
     The value may be meant as text, or as the number or list that it spells.
     """
     column, equals, text = (part.strip() for part in condition.partition("="))
-    rows = {name: make_row(dict(info)) for name, info in found.items()} if equals else {}
+    rows = {name: make_row(info) for name, info in found.items()} if equals else {}
     if not any(column in row for row in rows.values()):
         return []
     from ..._support import assignments  # which imports Typer
@@ -248,7 +231,7 @@ def _describe_no_match(folder: Path, pattern: str | int, found: Scan) -> NotFoun
     column, equals, _ = map(str.strip, str(pattern).partition("="))
     known, kind = sorted({info["description"] for info in found.values()}), "descriptions"
     fault = f"No run's name or description matches {pattern!r}"
-    cells = [make_row(dict(info)).get(column) for info in found.values() if equals]
+    cells = [make_row(info).get(column) for info in found.values() if equals]
     if column == TAGS:
         cells = [tag for cell in cells for tag in (cell if isinstance(cell, list) else [cell])]
     if values := {repr(cell): cell for cell in cells if cell is not None}:

@@ -1,6 +1,6 @@
 """A cache of every run's info and status, so that listing a large store reads one file.
 
-An entry is used only while the run's `run.json` and `writers` folder look as they did when it was
+A run's entry is used only while its `run.json` and its writers look as they did when the entry was
 made. So the cache is never the truth: it may be deleted, damaged or out of date at any time.
 """
 
@@ -11,81 +11,153 @@ import os
 import time
 import warnings
 import zlib
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-from ..._errors import DamageWarning
+from ..._errors import DamageWarning, TrackingError
 from ..._support import disk
 from .. import codec, layout
+from . import blocks, liveness
+from .blocks import Block, Scan
 
 FILE = ".index"
 MIN_RUNS = 64
+_BLOCK_RUNS = 128  # on average
+# Raise the second number after any change to what a block holds, or to `make_row`.
+_VERSION = b"%d.2" % layout.FORMAT
 # A file system's clock is coarse, so a second change soon after the first could go unseen.
 _SETTLE_NS = 2 * 10**9
 
 
-def stamp_run(run: str) -> list[int] | None:
-    """Returns numbers that change whenever a run's info or writers do.
+def stamp_runs(folder: str, names: list[str]) -> dict[str, int]:
+    """Returns a number for each run that changes whenever its info or its list of writers does.
 
-    It returns None if the run changed so recently that a further change might not alter them.
+    It leaves out a run that changed so recently that a further change might not alter the number.
     """
-    info = os.stat(f"{run}/{layout.INFO}")
+    stamps, settled = {}, time.time_ns() - _SETTLE_NS
+    parent = os.open(folder, os.O_RDONLY)
     try:
-        writers = os.stat(f"{run}/writers").st_ctime_ns
-    except (FileNotFoundError, NotADirectoryError):
-        writers = 0
-    if max(info.st_ctime_ns, writers) > time.time_ns() - _SETTLE_NS:
-        return None
-    return [info.st_ino, info.st_size, info.st_ctime_ns, writers]
+        for name in names:
+            writers = 0
+            try:
+                info = os.stat(f"{name}/{layout.INFO}", dir_fd=parent)
+                try:  # noqa: SIM105, since `suppress` takes a third as long as the call
+                    writers = os.stat(f"{name}/writers", dir_fd=parent).st_ctime_ns
+                except (FileNotFoundError, NotADirectoryError):
+                    pass
+            except OSError:  # reading the run will say what is wrong
+                continue
+            if info.st_ctime_ns <= settled >= writers:
+                # The hash of whole numbers is the same in every process.
+                stamps[name] = hash((info.st_ino, info.st_size, info.st_ctime_ns, writers))
+    finally:
+        os.close(parent)
+    return stamps
 
 
-def _make_header(body: bytes) -> bytes:
-    return b"%d %d" % (layout.FORMAT, zlib.crc32(body))
+def _has_status(run: str, status: str, unended: list[str]) -> bool:
+    """Tells whether a run with some writers that never ended still has a status.
+
+    A writer can die without touching a file. One on another machine that fell silent can go on.
+    """
+    beats = (os.stat(f"{run}/writers/{name}").st_mtime for name in unended)
+    try:
+        is_dead = status != "running" and max(beats) < time.time() - liveness.SILENCE_SECONDS
+        return is_dead or liveness.status(run) == status
+    except OSError:
+        return False
+
+
+def _split_runs(names: list[str]) -> Iterator[tuple[str, ...]]:
+    """Cuts after certain names, so that adding or removing a run leaves the other blocks alone."""
+    start = 0
+    for end, name in enumerate(names, 1):
+        if end == len(names) or zlib.crc32(os.fsencode(name)) % _BLOCK_RUNS == 0:
+            yield tuple(names[start:end])
+            start = end
+
+
+class _Entry(NamedTuple):
+    block: Block
+    lines: tuple[bytes, ...]  # as the file has them
+    stale: set[str]  # the runs that have changed since, or gone
 
 
 class ListingCache:
-    """The cache, for the length of one listing. Only entries that the listing uses are saved.
+    """The cache, for the length of one listing. A small store has none.
 
-    The file is a checksum, then a line of JSON for each run: name, stamp, status and info.
+    The file is a version and a checksum, then two lines of JSON for each block, oldest first: its
+    runs' stamps and unended writers, and the block itself.
+
+    Attributes:
+        unknown: The names that the cache has no current entry for.
     """
 
-    def __init__(self, folder: str) -> None:
-        self._path = f"{folder}/{FILE}"
-        self._kept: list[bytes] = []
-        self._changed = False
-        self._entries: dict[str, tuple[Any, str, dict[str, Any], bytes]] = {}
+    def __init__(self, folder: str, names: list[str]) -> None:
+        self._folder, self._is_used = folder, len(names) >= MIN_RUNS
+        # The stamps are taken first, so that a change while reading shows.
+        self._stamps = stamp_runs(folder, names) if self._is_used else {}
+        self._entries: list[_Entry] = []
+        self._is_damaged = False
         try:
-            header, _, body = disk.read(self._path).partition(b"\n")
-            if header != _make_header(body):
-                raise ValueError("its checksum is wrong")
-            lines = body.splitlines()
-            rows = zip(codec.loads(b"[%b]" % b",".join(lines)), lines, strict=True)
-            for (name, stamp, status, info), line in rows:
-                self._entries[name] = stamp, status, info, line
+            self._entries = list(self._load()) if self._is_used else []
         except OSError:  # there is none yet, or it is another user's
             pass
         except (ValueError, TypeError):
-            self._changed = True
-            message = f"{self._path} is damaged; it is only a cache, and may be deleted."
-            warnings.warn(message, DamageWarning, 5)
+            self._is_damaged = True
+            message = f"{folder}/{FILE} is damaged; it is only a cache, and may be deleted."
+            warnings.warn(message, DamageWarning, 6)
+        known = {name for block, _, stale in self._entries for name in block.names}
+        known.difference_update(*(entry.stale for entry in self._entries))
+        self.unknown = [name for name in names if name not in known]
 
-    def get(self, name: str, stamp: list[int] | None) -> tuple[dict[str, Any], str] | None:
-        """Returns a run's cached info and status, or None if no entry has this stamp."""
-        if (entry := self._entries.get(name)) is None or entry[0] != stamp:
-            return None
-        _, status, info, line = entry
-        self._kept.append(line)
-        return info, status
+    def _load(self) -> Iterator[_Entry]:
+        header, _, body = disk.read(f"{self._folder}/{FILE}").partition(b"\n")
+        version, checksum = header.split()
+        if int(checksum) != zlib.crc32(body):
+            raise ValueError("its checksum is wrong")
+        lines = body.split(b"\n") if body and version == _VERSION else []
+        for pair in zip(lines[::2], lines[1::2], strict=True):
+            (stamps, watched), block = codec.loads(pair[0]), blocks.decode_block(pair[1])
+            stamped = zip(block.names, stamps, strict=True)
+            stale = {name for name, stamp in stamped if stamp != self._stamps.get(name)}
+            for name, status, unended in watched:
+                if name not in stale and not _has_status(f"{self._folder}/{name}", status, unended):
+                    stale.add(name)
+            yield _Entry(block, pair, stale)
 
-    def put(self, name: str, stamp: list[int] | None, info: dict[str, Any], status: str) -> None:
-        if stamp and status != "running":  # a process can die without touching a file
-            head = json.dumps([name, stamp, status])[:-1]
-            self._kept.append(f"{head},{codec.dumps(info, 'info')}]".encode())
-            self._changed = True
+    def _make_entry(self, found: Scan) -> _Entry:
+        block, watched = blocks.make_block(found), []
+        with suppress(OSError, TrackingError):  # a block that cannot be cached is read each time
+            for name, info in found.items():
+                writers = disk.listdir(f"{self._folder}/{name}/writers")
+                if unended := [writer for writer in writers if writer.endswith(".running")]:
+                    watched.append((name, info["status"], unended))
+            checks = json.dumps([[self._stamps.get(name, "unsettled") for name in found], watched])
+            return _Entry(block, (checks.encode(), blocks.encode_block(block).encode()), set())
+        return _Entry(block, (), set())
 
-    def save(self) -> None:
-        if self._changed or len(self._kept) != len(self._entries):
-            body = b"\n".join(self._kept)
+    def update(self, read: Scan) -> list[Block]:
+        """Takes the unknown runs that could be read, and returns every run, oldest first."""
+        if not (read or self._is_damaged or any(entry.stale for entry in self._entries)):
+            return [entry.block for entry in self._entries]
+        found = dict(read)
+        for block, _, stale in self._entries:
+            found |= {name: info for name, info in block.list_infos().items() if name not in stale}
+        order = sorted(sorted(found), key=lambda name: blocks.parse_created(found[name]))
+        if not self._is_used:
+            return [blocks.make_block({name: found[name] for name in order})]
+        kept = {tuple(entry.block.names): entry for entry in self._entries if not entry.stale}
+        entries = [
+            kept.get(names) or self._make_entry({name: found[name] for name in names})
+            for names in _split_runs(order)
+        ]
+        old, new = ([line for e in some for line in e.lines] for some in (self._entries, entries))
+        if new != old or self._is_damaged:
+            body = b"\n".join(new)
+            header = b"%b %d\n" % (_VERSION, zlib.crc32(body))
             with suppress(OSError):  # a read-only store is listed all the same
-                disk.write(Path(self._path), _make_header(body) + b"\n" + body)
+                disk.write(Path(self._folder, FILE), header + body)
+        return [entry.block for entry in entries]
