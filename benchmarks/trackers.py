@@ -8,7 +8,7 @@ import os
 import struct
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 for switch in (
@@ -38,6 +38,9 @@ class Tracker:
 class Eelo(Tracker):
     def __init__(self, folder):
         os.environ["TRACKING_ROOT"] = folder
+        with suppress(ImportError):  # which pyarrow leaves until pandas first gives it text
+            import pyarrow.pandas_compat
+            import pyarrow.vendored.version  # noqa: F401
         import tracking._store.runs.run_table
         import tracking.stats._frames
 
@@ -107,6 +110,7 @@ class Aim(Tracker):
         import aim
         import aim.sdk.index_manager
         import aim.sdk.types
+        import sqlalchemy.dialects.sqlite  # noqa: F401, which Aim leaves until it opens a repository
 
         self.aim, self.folder, self.repo = aim, folder, None
 

@@ -1,4 +1,4 @@
-"""The tracker beside MLflow, Aim, Trackio and TensorBoard, in one run. Times are the best of 3."""
+"""The tracker beside MLflow, Aim, Trackio and TensorBoard, in one run. Each time is its best."""
 
 import statistics
 import subprocess
@@ -41,7 +41,7 @@ def compare(title, unit, times, target=5):
 
 
 def compare_listing(stores):
-    """Lists without eelo's index, and then with every index built, in turns for 5 rounds."""
+    """Lists without eelo's index, and then with every index built, in turns for 9 rounds."""
 
     def list_runs(name):
         return 1000 * call(name, "list", stores[name], MANY_RUNS)
@@ -51,7 +51,7 @@ def compare_listing(stores):
         return list_runs("Eelo")
 
     cold = min(list_cold() for _ in range(3))
-    rounds = [{name: list_runs(name) for name in stores} for _ in range(5)]
+    rounds = [{name: list_runs(name) for name in stores} for _ in range(9)]
     times = {name: min(each[name] for each in rounds) for name in stores}
     compare("List 1,000 runs", "ms", times, target=3)
     ratio = statistics.median(each["Aim"] / each["Eelo"] for each in rounds)

@@ -48,8 +48,8 @@ def _shorten_column(column: list[Any]) -> list[Any]:
 def _restore_column(cells: list[Any], length: int) -> list[Any]:
     if len(cells) == length:
         return cells
-    (cell,) = cells
-    return [cell.copy() for _ in range(length)] if type(cell) in (dict, list) else cells * length
+    (kind,) = map(type, cells)
+    return list(map(kind.copy, cells * length)) if kind in (dict, list) else cells * length
 
 
 class Block(NamedTuple):

@@ -109,7 +109,7 @@ class ListingCache:
             self._is_damaged = True
             message = f"{folder}/{FILE} is damaged; it is only a cache, and may be deleted."
             warnings.warn(message, DamageWarning, 6)
-        known = {name for block, _, stale in self._entries for name in block.names}
+        known = set[str]().union(*(entry.block.names for entry in self._entries))
         known.difference_update(*(entry.stale for entry in self._entries))
         self.unknown = [name for name in names if name not in known]
 
