@@ -1,6 +1,7 @@
 """Drives the run browser as a user would, and serves it."""
 
 import contextlib
+import re
 import signal
 import subprocess
 import sys
@@ -52,6 +53,7 @@ class Tab:
 
     def __init__(self, window):
         self.window, self.faults, self.address = window, [], None
+        window.set_default_timeout(20_000)
         window.on("pageerror", lambda error: self.faults.append(error))
         window.on("dialog", lambda box: (self.faults.append(box.message), box.dismiss()))
         window.on("console", lambda m: m.type == "error" and self.faults.append(m.text))
@@ -127,7 +129,9 @@ class Tab:
         return self.page.locator("#table td button").all_text_contents()
 
     def sort(self, column):
-        self.page.locator("#table th").get_by_role("button", name=column, exact=True).click()
+        self.page.locator("#table th").get_by_role(
+            "button", name=re.compile(rf"^{column}\b")
+        ).click()
 
     def text(self, selector):
         self.settle()

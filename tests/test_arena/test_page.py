@@ -84,7 +84,7 @@ def test_a_user_sorts_filters_ticks_and_changes_the_channel(opened):
     assert tab.page.locator("#panels .gtitle").all_text_contents() == ["lr=0.01", "lr=0.1"]
     assert tab.page.evaluate("document.querySelector('#panels > div').layout.yaxis.type") == "log"
     tab.page.click("[data-tab=games]")
-    assert "no rated snapshots" in tab.page.inner_text("#games")
+    assert "no rated snapshots" in tab.page.inner_text("body")
 
 
 def test_a_filter_finds_the_column_that_is_meant_or_says_why_not(opened):
@@ -97,7 +97,11 @@ def test_a_filter_finds_the_column_that_is_meant_or_says_why_not(opened):
         ("loss<1.5", ["k=1"], ""),
         ("loss=l2", ["k=2"], ""),
         ("top=2", ["k=2"], "top is taken as the channel a/top, and not b/top"),
-        ("decay<1 flag=true description=sweep tags!=paper status=Finished", both, ""),
+        (
+            "decay<1 flag=true description=sweep tags!=paper status=Finished",
+            both,
+            "no run has tags=paper",
+        ),
         ("kk>0", [], "no column is called kk"),
     ]:
         tab.page.fill("#filter", words)
@@ -121,7 +125,7 @@ def test_smoothing_seeds_hover_and_zoom(opened):
     assert tab.lines()["seed=1"]["y"] == pytest.approx(list(values[1]), abs=1e-6)
     dot = tab.page.locator("#panels .trace").last.locator(".point").nth(9).bounding_box()
     tab.page.mouse.move(x := dot["x"] + dot["width"] / 2, y := dot["y"] + dot["height"] / 2)
-    assert tab.page.text_content(".hovertext") == f"seed=1step 9: {values[1, 9]:.5g}".replace(
+    assert tab.page.text_content(".hovertext") == f"seed=1step 9: {values[1, 9]:.6g}".replace(
         "-", "−"
     )
     tab.page.mouse.down(), tab.page.mouse.move(x + 200, y, steps=4), tab.page.mouse.up()

@@ -28,7 +28,8 @@ function layOutAxis(text, isLog, zoom) {
     title: { text: escapeText(shortenText(text, 52)), standoff: 6 },
     type: isLog ? "log" : "linear",
     ...(high === null ? { autorange: true } : { range: [low, high], autorange: low === null && "min" }),
-    exponentformat: "power", minexponent: 7, minorloglabels: "complete", separatethousands: true,
+    // Left to itself, a log axis labels both 0.5 and 50 as "5".
+    ...(isLog ? { tickformat: ",.7~g" } : { exponentformat: "power", minexponent: 7, separatethousands: true }),
     gridcolor: "#ececec", zeroline: false, showline: true, linecolor: "#999", automargin: true,
   };
 }

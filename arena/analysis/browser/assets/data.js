@@ -35,8 +35,8 @@ function needsDrawing(element, ...things) {
   return !isSame;
 }
 
-// Plotly reads tags and entities in any text that it draws.
-const escapeText = (text) => String(text).replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
+// Plotly reads tags, entities and `%{templates}` in any text that it draws.
+const escapeText = (text) => String(text).replace(/[&<>%]/g, (sign) => `&#${sign.charCodeAt(0)};`);
 
 const shortenText = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
 

@@ -58,7 +58,7 @@ function makeLine(points, label, { colour, dash, width, axis, isSmoothed }) {
     mode: x.length < 40 ? "lines+markers" : "lines",
     line: { color: colour, dash, width },
     marker: { size: 5, color: colour },
-    meta: [shortenText(label, 80), axis].map(escapeText), // text in the template itself could hold a `%{`
+    meta: [shortenText(label, 80), axis].map(escapeText),
     hovertemplate: `%{meta[0]}<br>%{meta[1]} %{x:${across}}: <b>%{y:${up}}</b>${isSmoothed ? " smoothed" : ""}${text ? "%{text}" : ""}<extra></extra>`,
   };
 }

@@ -30,9 +30,14 @@ function listUntold(used, runs) {
 // curves keep their looks, and any that this leaves idle go to the params in which its runs differ.
 function chooseGroups(runs) {
   const { opening } = store;
-  const isFree = (key) => state[key] === null && opening.free.includes(key) && runs.length < store.runs.length;
+  // A pasted link may name a column that these runs lack.
+  const findChosen = (key) => {
+    const columns = state[key]?.split("\n").filter(Boolean).map(findColumn);
+    return key === "band" || columns?.includes(undefined) ? undefined : columns;
+  };
+  const isFree = (key) => !findChosen(key) && opening.free.includes(key) && runs.length < store.runs.length;
   const pick = (key) => {
-    const columns = (state[key]?.split("\n") ?? [opening[key]].flat()).map(findColumn).filter(Boolean);
+    const columns = findChosen(key) ?? [opening[key]].flat().map(findColumn).filter(Boolean);
     return isFree(key) ? columns.filter((column) => isHeld(column, runs)) : columns;
   };
   const groups = { panel: pick("panel"), color: pick("color"), style: pick("style") };
