@@ -49,6 +49,20 @@ class Eelo(Tracker):
         with self.stats.to_run(self.runs.new_run(description="main/7", params=params(i))):
             yield lambda step, value: mean("loss", value, step=step)
 
+    def time_ten(self, points, *, as_dict):
+        """Returns the seconds to log ten numbers at each step, as one dict or by ten calls."""
+        names, log, mean = [f"loss/{i}" for i in range(10)], self.stats.log, self.stats.mean
+        with self.runs.start():
+            log(dict.fromkeys(names, 0.0), step=0)
+            start = time.perf_counter()
+            for step in range(1, points + 1):
+                if as_dict:
+                    log({name: 0.5 for name in names}, step=step)  # noqa: C420
+                else:
+                    for name in names:
+                        mean(name, 0.5, step=step)
+            return time.perf_counter() - start
+
     def list(self):
         return len(self.runs.pandas())
 
@@ -213,6 +227,8 @@ def main(name, task, folder, runs, points):
             for step in range(1, points + 1):
                 log(step, 0.5)
             return time.perf_counter() - start
+    if task in ("dict", "means"):
+        return tracker.time_ten(points, as_dict=task == "dict")
     one = os.listdir(f"{folder}/runs")[0] if task == "read_one" else None
     start = time.perf_counter()
     if task == "fill":

@@ -32,10 +32,11 @@ def call(name, task, folder, size):
     return float(done.stdout.rpartition("Seconds:")[2].split()[0])
 
 
-def compare(title, unit, times):
+def compare(title, unit, times, target=5):
     fastest = min(PEERS, key=times.get)
     print(f"{title}: " + ", ".join(f"{name} {time:,.4g} {unit}" for name, time in times.items()))
-    print(f"  {times[fastest] / times['Eelo']:.1f}x as fast as {fastest} (target 5x)", flush=True)
+    ratio = times[fastest] / times["Eelo"]
+    print(f"  {ratio:.1f}x as fast as {fastest} (target {target}x)", flush=True)
 
 
 def main(scratch):
@@ -47,9 +48,9 @@ def main(scratch):
     def best(name, task, size):
         return min(call(name, task, store(name, size), size) for _ in range(3))
 
-    def logging(name, points):
-        folders = (scratch / f"log-{name}-{points}-{i}" for i in range(3))
-        return min(call(name, "log", folder, (1, points)) for folder in folders) / points * 1e6
+    def logging(name, points, task="log"):
+        folders = (scratch / f"{task}-{name}-{points}-{i}" for i in range(3))
+        return min(call(name, task, folder, (1, points)) for folder in folders) / points * 1e6
 
     stores = [(name, size) for size in (MANY_RUNS, LONG_RUNS) for name in (*PEERS, "Eelo")]
     stores += [("Eelo", size) for _, *sizes in GROWTH.values() for size in sizes]
@@ -57,9 +58,14 @@ def main(scratch):
         list(pool.map(lambda job: call(job[0], "fill", store(*job), job[1]), dict.fromkeys(stores)))
 
     times = {name: logging(name, POINTS.get(name, 100_000)) for name in ("Eelo", *PEERS)}
-    compare("Log one point", "µs", times)
+    compare("Log one point", "µs", times, target=9)
     bare = logging("Bare", 100_000)
     print(f"  {times['Eelo'] / bare:.2f}x a bare os.write, of {bare:.2f} µs (target 2.5x at most)")
+    whole, apart = (logging("Eelo", 10_000, task) for task in ("dict", "means"))
+    print(f"Log a dict of ten numbers: {whole:.1f} µs")
+    print(
+        f"  {whole / apart:.2f}x ten calls of stats.mean, of {apart:.1f} µs (target 1.5x at most)"
+    )
     for title, task, size in [
         ("List 1,000 runs", "list", MANY_RUNS),
         ("Read 100 x 1,000 points", "read", LONG_RUNS),

@@ -21,6 +21,11 @@ PROJECT = Path(__file__).parent.parent
             "with stats.to_run(runs.new_run()): stats.mean('x', 1)",
             ["torch", "pandas", "matplotlib", "numpy", "typer", "tracking.jobs"],
         ),
+        (
+            "from tracking import runs, stats\n"
+            "runs.start(params={'f': max}); stats.log({'a': {'b': 1}, 'c': [1, 2], 'd': 'text'})",
+            ["torch", "pandas", "matplotlib", "numpy", "PIL", "typer", "tracking.jobs"],
+        ),
         ("from tracking import runs; runs.new_run(); runs.pandas()", ["torch", "matplotlib"]),
         ("from arena import ratings, analysis", ["torch", "numba"]),
         ("import arena._cli, tracking._cli", ["torch", "pandas", "numba"]),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime
 import errno
+import functools
 import logging
 import os
 import re
@@ -24,6 +25,7 @@ from ._support import disk
 __all__ = ["read", "to_run"]
 
 _handlers: list[_Handler] = []
+_listeners: list[_Handler] = []  # those of the handlers that no logger holds
 _innermost: ContextVar[_Handler | None] = ContextVar("tracking.logs", default=None)
 _root_level = logging.NOTSET
 _guard = threading.Lock()
@@ -45,13 +47,20 @@ class _Handler(logging.Handler):
         self.pid = os.getpid()
         self.in_main_thread = threading.current_thread() is threading.main_thread()
 
+    def store_failure(self, error: BaseException) -> None:
+        failure = (type(error), error, error.__traceback__)
+        with self.lock:  # type: ignore[union-attr]
+            self._store(logging.LogRecord(__name__, logging.ERROR, "", 0, "Failed", (), failure))
+
     def emit(self, record: logging.LogRecord) -> None:
         # Every open block's handler sees the record, and only one may store it: that of this
         # thread's innermost block, or if the thread has none, that of the main thread's.
         own = _innermost.get()
         shared = [handler for handler in _handlers if handler.in_main_thread] or _handlers[:]
-        if self is not (own if own in _handlers else next(reversed(shared), None)):
-            return
+        if self is (own if own in _handlers else next(reversed(shared), None)):
+            self._store(record)
+
+    def _store(self, record: logging.LogRecord) -> None:
         try:
             message = self.format(record)
         except Exception:
@@ -103,7 +112,7 @@ def to_run(run: str | int, *, level: int = logging.INFO) -> Iterator[None]:
     handler = _Handler(catalog.find_writable(run) / "logs", level)
     root = logging.getLogger()
     with _guard:
-        if not _handlers:
+        if not _list_block_levels():
             _root_level = root.level
         _handlers.append(handler)
         root.addHandler(handler)
@@ -112,16 +121,55 @@ def to_run(run: str | int, *, level: int = logging.INFO) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        failure = (type(error), error, error.__traceback__)
-        handler.handle(root.makeRecord(__name__, logging.ERROR, "", 0, "Failed", (), failure))
+        handler.store_failure(error)
         raise
     finally:
         _innermost.reset(token)
         with _guard:
             root.removeHandler(handler)
             _handlers.remove(handler)
-            root.setLevel(min([_root_level, *(other.level for other in _handlers)]))
+            root.setLevel(min([_root_level, *_list_block_levels()]))
         handler.file = None
+
+
+def _list_block_levels() -> list[int]:
+    return [handler.level for handler in _handlers if handler not in _listeners]
+
+
+@functools.cache
+def _tap_loggers() -> None:
+    """Has every record that a logger lets through shown to the listeners too."""
+    call_handlers = logging.Logger.callHandlers
+
+    def call_listeners(logger: logging.Logger, record: logging.LogRecord) -> None:
+        call_handlers(logger, record)
+        for handler in _listeners[:]:
+            if record.levelno >= handler.level:
+                handler.handle(record)
+
+    logging.Logger.callHandlers = call_listeners  # type: ignore[method-assign, assignment]
+
+
+def listen(folder: Path) -> _Handler:
+    """Stores in a run what `logging` reports, and leaves the program's own logging as it is.
+
+    A handler on the root logger would not: `basicConfig` then does nothing, and warnings no longer
+    reach the terminal.
+    """
+    handler = _Handler(folder / "logs", logging.INFO)
+    with _guard:
+        _tap_loggers()
+        _listeners.append(handler)
+        _handlers.append(handler)
+    _innermost.set(handler)
+    return handler
+
+
+def stop_listening(handler: _Handler) -> None:
+    with _guard:
+        _handlers.remove(handler)
+        _listeners.remove(handler)
+    handler.file = None
 
 
 def _read_records(path: Path) -> list[str]:

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 from . import storage
 from ._errors import TrackingError
 from ._extension import stored_ratings
-from ._store import layout, planning
+from ._store import codec, layout, planning
 from ._store.runs import catalog, liveness, provenance, run_ids, tagging, trash
 from ._store.secrets import find_known, hide_in_text, redaction
 from ._store.snapshots import snapshot_files
@@ -27,6 +27,8 @@ from ._support.params import simplify_value
 if TYPE_CHECKING:
     import pandas as pd
 
+    from ._starting.open_runs import Run
+
 __all__ = [
     "delete",
     "info",
@@ -36,6 +38,7 @@ __all__ = [
     "resolve",
     "restore",
     "select",
+    "start",
     "status",
     "tag",
     "update",
@@ -62,8 +65,8 @@ def new_run(
         description: Text to select the run by, such as `"main/7"`. Runs may share one.
         params: The run's hyperparameters, by name: a dict, an OmegaConf config, a dataclass or an
             `argparse.Namespace`. Any of those is stored as a dict, at any depth. NumPy and torch
-            values become Python's, and enums, devices and dtypes become their names. None means
-            that it has none.
+            values become Python's, and enums, devices, dtypes, classes and functions become their
+            names. None means that it has none.
         parent: The run that this one was forked from, as `resolve` takes it. The default is none.
         **keys: Anything else to store with the run. `tags=["paper"]` tags it, `note` is for free
             text, and `parent_snapshot=3` names the parent's snapshot that it was forked from.
@@ -84,6 +87,15 @@ def new_run(
         print(runs.info(run)["params"])  # {'width': 64, 'lr': 0.001}
         ```
     """
+    name, run_info = _draft_run(suffix, description, params, parent, keys)
+    _create_run(name, catalog.encode(redaction.remember_secrets(name, run_info, {}), {}))
+    return name
+
+
+def _draft_run(
+    suffix: str, description: str, params: Any, parent: str, keys: dict[str, Any]
+) -> tuple[str, dict[str, Any]]:
+    """Returns a new run's name and info, and writes nothing."""
     planning.refuse_writing()
     if not isinstance(suffix, str) or len(suffix) > _MAX_SUFFIX:
         raise TrackingError(f"A run's suffix is a string of at most {_MAX_SUFFIX} characters.")
@@ -110,15 +122,88 @@ def new_run(
         **provenance.collect(),
         **keys,
     }
-    name = f"{now:%Y%m%d-%H%M%S}-{run_id[:10]}-{safe}".removesuffix("-")
-    data = catalog.encode(redaction.remember_secrets(name, run_info, {}), {})
-    folder = layout.root(create=True) / "runs"
-    with disk.scratch(folder) as draft:
+    return f"{now:%Y%m%d-%H%M%S}-{run_id[:10]}-{safe}".removesuffix("-"), run_info
+
+
+def _create_run(name: str, data: bytes) -> bool:
+    """Makes a run's folder appear whole. It returns False if another rank has done so first."""
+    folder = layout.root(create=True) / "runs" / name
+    with disk.scratch(folder.parent) as draft:
         draft.mkdir(parents=True)
         disk.write(draft / layout.INFO, data)
-        os.rename(draft, folder / name)
-    layout.mark_run_for_job(folder / name)
-    return name
+        try:
+            os.rename(draft, folder)
+        except OSError:
+            if folder.exists():
+                return False
+            raise
+    layout.mark_run_for_job(folder)
+    return True
+
+
+def start(
+    suffix: str = "", *, description: str = "", params: Any = None, parent: str = "", **keys: Any
+) -> Run:
+    """Creates a run as `new_run` does, and opens it for stats and logs until the program ends.
+
+    The run is then `finished`; or `failed` after an uncaught error, whose traceback goes in its
+    log, or an exit status other than 0; or `killed` by Ctrl-C or a signal that the program does not
+    handle. Only with glibc, as on most Linux systems, is the status of a `sys.exit` seen. In
+    IPython, the last cell that logged to the run decides.
+
+    Starting another run in the same thread ends this one. A thread that has started none logs to
+    the main thread's, and forked workers inherit it. The run's log gets the `logging` records of
+    level INFO and above that the program's own loggers let through.
+
+    Under `torchrun`, each rank's nth call opens the same run, which has rank 0's params, and no
+    rank waits for another. When `torchrun` restarts its ranks, or Slurm requeues a job, a call
+    with the same description and params as before continues its run, as a new attempt.
+
+    Args:
+        suffix: As for `new_run`.
+        description: As for `new_run`.
+        params: As for `new_run`.
+        parent: As for `new_run`.
+        **keys: As for `new_run`.
+
+    Returns:
+        The run's name, as a string that has a little more. `config` has the params as they were
+        given, by key or attribute, and stores changes to them. `log` is `stats.log` for this run,
+        and `name` is the plain string. `finish(exit_code=None)` or `close()` ends the run at once,
+        as does the end of a `with` block on it; while an error is being handled, that error gives
+        the status. `flush()` does nothing, since nothing is buffered.
+
+    Example:
+        ```python
+        from tracking import runs, stats
+
+        run = runs.start(description="main/7", params={"steps": 100})
+        for step in range(run.config.steps):
+            stats.log({"loss": 1 / (step + 1)}, step=step)
+        run.finish()  # or leave that to the end of the program
+        print(runs.status(run))  # finished
+        ```
+    """
+    from ._starting import launches, open_runs
+
+    if "config" in keys and params is None:
+        raise TrackingError("runs.start takes the hyperparameters as params=; rename config=.")
+    name, given = _draft_run(suffix, description, params, parent, keys)
+    own = codec.loads(catalog.encode(redaction.remember_secrets(name, given, {}), {}))
+    open_runs.end_earlier_runs()
+    home, rank = layout.root(create=True) / "runs", launches.find_rank()
+    plan = launches.plan_run(home, name, own, rank)
+    folder, own = home / plan.name, own | plan.identity
+    if name in redaction.remembered:
+        redaction.remembered[plan.name] = redaction.remembered.pop(name)
+    made = plan.identity and _create_run(plan.name, redaction.dumps(own, "info", own))
+    if plan.identity and not made and rank == 0:
+        with disk.hold_lock(folder, "info"):
+            theirs, stamps = catalog.read_with_stamps(folder)
+            merged = theirs | own | {"params": theirs["params"] | own["params"]}
+            catalog.write(folder, merged, stamps)
+    launches.leave_marks(folder, own, rank)
+    return open_runs.open_run(folder, plan.attempt, params, rank)
 
 
 def resolve(run: str | int) -> str:
@@ -155,7 +240,7 @@ def info(run: str | int) -> dict[str, Any]:
 
 
 def status(run: str | int) -> str:
-    """Returns a run's status, which depends on how its `stats.to_run` blocks ended.
+    """Returns a run's status, which depends on how its `stats.to_run` blocks, or `start`, ended.
 
     Args:
         run: A run's name, a unique part or glob of one, or a position such as -1.

@@ -1,6 +1,7 @@
 import argparse
 import dataclasses
 import enum
+import functools
 import json
 
 import numpy as np
@@ -73,6 +74,34 @@ def test_devices_dtypes_and_enums_become_names_that_filters_take():
 
 
 @pytest.mark.slow
+def test_classes_and_functions_become_names_that_filters_take():
+    import torch
+
+    adam = functools.partial(
+        torch.optim.Adam, lr=0.1, betas=(0.9, 0.99), act=torch.nn.ELU, n=np.int8(3)
+    )
+    named = [
+        (torch.nn.ReLU, "ReLU"),
+        (Config, "Config"),
+        (torch.relu, "relu"),
+        (torch.nn.functional.gelu, "gelu"),
+        (np.tanh, "tanh"),
+        (np.ndarray.sum, "sum"),
+        (lambda step: 1, "<lambda>"),
+        (adam, "Adam(act=ELU, betas=[0.9, 0.99], lr=0.1, n=3)"),
+        (functools.partial(max, "a", object(), {"b": None}), "max('a', object, {'b': None})"),
+    ]
+    for value, name in named:
+        run = runs.new_run(params={"f": value, "policy": {"layers": [value]}})
+        assert runs.info(run)["params"] == {"f": name, "policy": {"layers": [name]}}
+        assert runs.pandas(f=value).index.tolist() == [run]
+    with pytest.warns(UserWarning, match="secret"):
+        assert "hunter2" not in stored({"f": functools.partial(print, password="hunter2xyz")})["f"]
+    with pytest.raises(TrackingError, match="without pickling"):
+        storage.save_latest(-1, {"f": torch.nn.ReLU})  # it would load as text
+
+
+@pytest.mark.slow
 def test_params_import_nothing(python):
     code = """
 import dataclasses, sys
@@ -94,8 +123,7 @@ def test_what_would_not_read_back_is_refused(root):
         (deep, "nested over 32 deep"),
         ({Model()}, "a Model as a key or a set's member"),
         ({(1, frozenset()): 1}, "a tuple as a key"),
-        (Config, "a type"),
-        (np.ndarray.sum, "without pickling"),
+        (object(), "without pickling"),
     ]:
         with pytest.raises(TrackingError, match=complaint):
             runs.new_run(params={"x": value})

@@ -137,8 +137,8 @@ def dumps(
     """Returns `value` as JSON text. `what` names the value in errors.
 
     `array` is offered each value of a type that has no encoding here. It returns the JSON to store
-    in that value's place, or NotImplemented to decline. Without it, configs, enums, devices and
-    dtypes are stored as `params.simplify_value` gives them. With `fields`, a named tuple is
+    in that value's place, or NotImplemented to decline. Without it, configs, enums, classes and
+    the like are stored as `params.simplify_value` gives them. With `fields`, a named tuple is
     written as `{"$fields": [items, names]}`, which no stored file may hold.
     """
     encoded = _Encoder(array, max_bytes, what, fields).encode(value, what, 0)

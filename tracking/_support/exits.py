@@ -1,8 +1,9 @@
-"""Makes a call of `sys.exit` in users' code a failure like any other, and never a quiet success."""
+"""Tells how users' code ended. Its `sys.exit` must never pass for a quiet success."""
 
 from __future__ import annotations
 
 import inspect
+import os
 import signal
 import sys
 import traceback
@@ -33,6 +34,31 @@ def get_user_errors() -> tuple[type[BaseException], ...]:
     error = sys.exception()
     exited = isinstance(error, SystemExit) and not is_from_signal(error)
     return (Exception, SystemExit) if exited else (Exception,)
+
+
+def judge_ending(error: BaseException | None) -> str:
+    """Returns the status of a run whose code ended with an error, or with None."""
+    if error is None or (isinstance(error, SystemExit) and error.code in (None, 0)):
+        return "finished"
+    return "killed" if isinstance(error, KeyboardInterrupt) else "failed"
+
+
+def run_if_exit_fails(command: str) -> None:
+    """Has a shell command run as this process exits, if its exit status is not 0. It needs glibc.
+
+    Python tells its exit handlers nothing of a `SystemExit`, and replacing `sys.exit` would miss
+    both `sys.exit(main())` and `raise SystemExit(1)`. C's `on_exit` is given the status, but only
+    once Python has gone. So C's own functions pipe it to a shell, and wait for that to end.
+    """
+    import ctypes
+
+    libc = ctypes.CDLL(None)
+    if hasattr(libc, "on_exit"):
+        libc.popen.restype = ctypes.c_void_p
+        script = f"case $(od -An -N1 -tu1) in *[1-9]*) {command};; esac"
+        if pipe := ctypes.c_void_p(libc.popen(os.fsencode(script), b"we")):
+            libc["__cxa_atexit"](libc.pclose, pipe, None)  # the last to be registered runs first
+            libc.on_exit(libc.fputc, pipe)
 
 
 def describe_error(error: BaseException) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import enum
+import functools
 import itertools
 import sys
 import types
@@ -21,10 +22,24 @@ def is_instance(value: Any, module: str, name: str) -> bool:
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
-def simplify_value(value: Any) -> Any:
-    """Returns a config object as a dict or a list, and an enum, a device or a dtype as text.
+def _describe_argument(value: Any) -> str:
+    """Returns a `partial`'s argument as text that is the same in every process."""
+    simple = simplify_value(value.tolist() if getattr(value, "shape", None) == () else value)
+    if isinstance(simple, Mapping):
+        pairs = (f"{_describe_argument(k)}: {_describe_argument(v)}" for k, v in simple.items())
+        return f"{{{', '.join(pairs)}}}"
+    if isinstance(simple, list | tuple):
+        return f"[{', '.join(map(_describe_argument, simple))}]"
+    if isinstance(simple, str) and not isinstance(value, str):
+        return simple
+    return repr(simple) if isinstance(simple, str | int | float | None) else type(value).__name__
 
-    Any other value is returned as it is. The values inside a container are not simplified.
+
+def simplify_value(value: Any) -> Any:
+    """Returns a config object as a dict or a list, and what has a name as that name.
+
+    Those are enums, devices, dtypes, classes and functions. A `partial` is written as a call. Any
+    other value is returned as it is. The values inside a container are not simplified.
     """
     if isinstance(value, str | int | float | list | tuple | dict):  # IntEnum and StrEnum too
         return value
@@ -41,9 +56,15 @@ def simplify_value(value: Any) -> Any:
     if isinstance(value, enum.Enum):
         return value.name or str(value)  # an empty Flag has no name
     if isinstance(value, type):
-        return value.__name__ if value.__module__ == "numpy" else value  # as in dtype=np.float32
+        return value.__name__
     if isinstance(value, Mapping) or hasattr(value, "tolist"):
         return value
+    if isinstance(value, functools.partial):
+        given = [f"{name}={_describe_argument(v)}" for name, v in sorted(value.keywords.items())]
+        arguments = ", ".join([*map(_describe_argument, value.args), *given])
+        return f"{_describe_argument(value.func)}({arguments})"
+    if callable(value) and isinstance(name := getattr(value, "__name__", None), str):
+        return name
     if dataclasses.is_dataclass(value):
         names = (field.name for field in dataclasses.fields(value))
         return {name: getattr(value, name) for name in names if hasattr(value, name)}

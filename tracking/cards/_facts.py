@@ -15,7 +15,7 @@ from .._store import secrets
 from .._store.edits import secret_records
 from .._store.runs import catalog
 from .._store.snapshots import snapshot_files
-from ..stats._channel import NO_LAST_VALUE, get_folder
+from ..stats import _channel
 from ..stats._ratings import list_rating_channels
 
 _SOFTWARE = {
@@ -56,10 +56,12 @@ def _read_last_value(
     by_step = step is not None and records["step"].notna().any()
     if not (by_step or timed):
         return None
-    curve = stats.pandas(run, name, rule=None, by="step" if by_step else "time")
+    folder = _channel.get_folder(catalog.find_folder(run), name)
+    rule = 1 if by_step and _channel.is_shared_mean(_channel.read(folder)) else None
+    curve = stats.pandas(run, name, rule=rule, by="step" if by_step else "time")
     saved = pd.Timestamp(created) - pd.Timestamp(began)
     earlier = curve[curve.index <= (step if by_step else saved)]
-    if by_step and not stored_ratings.is_channel(name, get_folder(catalog.find_folder(run), name)):
+    if by_step and not stored_ratings.is_channel(name, folder):
         # The channel may count steps in other units than the snapshot does, so a record that was
         # logged after the snapshot counts only if it has the snapshot's very step.
         fair = (records["at"] <= pd.Timestamp(created)) | (records["step"] == step)
@@ -119,7 +121,7 @@ def gather(run: str, snapshot: int) -> dict[str, Any]:
     readings = (
         _read_last_value(run, name, kind, step, metadata["_created"], info["_created"], timed=timed)
         for name, kind in sorted(stats.channels(run).items())
-        if kind not in NO_LAST_VALUE
+        if kind not in _channel.NO_LAST_VALUE
     )
     logged = [reading for reading in readings if reading]
     units = {name: stored_ratings.unit_of(name) for name in list_rating_channels(run)}

@@ -114,6 +114,13 @@ def list_channels(run: Path) -> list[Channel]:
     return sorted(found)
 
 
+def is_shared_mean(channel: Channel) -> bool:
+    """Tells whether writers log a mean side by side, as ranks do, so one record is only a share."""
+    attempts = [name.partition("-")[0] for name in disk.listdir(channel.folder)]
+    logged = list(filter(str.isdecimal, attempts))
+    return channel.kind in ("mean", "mean_percent") and len(set(logged)) < len(logged)
+
+
 def declare(run: Path, name: str, kind: str, count: int) -> Channel:
     """Returns a channel, making it if need be. If two writers race, the first sets its kind."""
     folder = get_folder(run, name)

@@ -5,12 +5,17 @@ from __future__ import annotations
 import datetime
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from os import write
+from time import time_ns
 from typing import Any, Never, SupportsFloat, SupportsIndex
 
 from .._errors import TrackingError
 from .._store.runs import catalog
 from . import _counting, _values
-from ._writing import get_writer, publish, record, record_any
+from ._writing import MEAN_BYTES, get_writer, innermost, pack_mean, publish, record, record_any
+
+_ONE = 1
+_get_innermost: Any = innermost.get
 
 Number = SupportsFloat
 Step = SupportsIndex | None
@@ -105,6 +110,17 @@ def mean(
     """
     if _unnamed:
         raise _describe_unnamed("mean")
+    # The commonest call of all is written here, since going through `record` costs an eighth more.
+    if type(total) is float and count is _ONE and at is None and step is not None:
+        try:
+            stream = _get_innermost().means[name]
+            if write(stream.fd, pack_mean(time_ns() // 1000, step, total, 1.0)) == MEAN_BYTES:
+                return
+            _get_innermost().abandon(name, stream)
+        except OSError:
+            raise
+        except Exception:  # no open file, or a bad argument: `record` deals with both
+            pass
     record("mean", name, step, at, total, count)
 
 

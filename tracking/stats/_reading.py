@@ -169,7 +169,10 @@ def read_last_value(run: str, name: str) -> float | None:
     if (channel := _read_channel(run, name)).kind in ("line", "quantiles"):
         return None
     whole = datetime.timedelta(days=365 * 200) if channel.kind in _channel.NEED_BINS else None
-    _, values = _frames.read_column(channel, None, whole, "time")
+    if _channel.is_shared_mean(channel):
+        values = _frames.read_points(channel, None, "step")["value"]
+    else:
+        _, values = _frames.read_column(channel, None, whole, "time")
     return float(values[-1]) if len(values) else None
 
 

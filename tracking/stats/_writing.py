@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import errno
 import os
+import struct
+import sys
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -16,7 +18,7 @@ from .._errors import TrackingError
 from .._store import layout
 from .._store.edits import journal
 from .._store.runs import catalog, liveness
-from .._support import disk
+from .._support import disk, exits
 from . import _channel, _values
 from ._channel import NO_STEP
 
@@ -25,6 +27,9 @@ MAX_OPEN = 128
 _PLAIN = frozenset({int, float})
 _PER_SECOND = frozenset({"rate", "period", "duty", "timeaverage"})
 _write = os.write
+# A mean's record. Where the machine's own byte order is the format's, asking for it packs sooner.
+_MEAN = struct.Struct("qqdd") if sys.byteorder == "little" else _channel.make_layout(2)
+pack_mean, MEAN_BYTES = _MEAN.pack, _MEAN.size
 
 
 class Stream(disk.Appender):
@@ -41,11 +46,20 @@ class Stream(disk.Appender):
 
 
 class Writer:
-    """The files that one `to_run` block appends to. With no folder, records are discarded."""
+    """The files that a block or a started run appends to. With no folder, records are discarded."""
 
-    def __init__(self, folder: Path | None, attempt: int) -> None:
+    def __init__(self, folder: Path | None, presence: liveness.WriterFile | None) -> None:
         self.folder = folder
-        self.attempt = attempt
+        self.presence = presence
+        self.attempt = presence.attempt if presence else 0
+        self.outer = innermost.get()
+        # What `log` keeps: where it counts steps from, once known, and how far it has counted; the
+        # start of the names that it logs with no step; each name's last text; and a count of files.
+        self.first_step: int | None = None
+        self.next_step = 0
+        self.own_prefix = ""
+        self.texts: dict[str, str | None] = {}
+        self.n_files = 0
         self.in_main_thread = threading.current_thread() is threading.main_thread()
         self._latest = 0
         self.start_afresh()
@@ -65,6 +79,7 @@ class Writer:
     def start_afresh(self) -> None:
         """Forgets the open files, so that a forked child writes to files of its own."""
         self.streams: dict[str, Stream] = {}
+        self.means: dict[str, Stream] = {}  # those of the streams whose kind is `mean`
         self._files: dict[tuple[str, str, int], str] = {}
         self._guard = threading.Lock()
 
@@ -80,8 +95,10 @@ class Writer:
                 self._files[name, kind, count] = path
             if len(self.streams) >= MAX_OPEN:
                 # Closes the newest file: loops log channels in turn, so the oldest is needed next.
-                self.streams.popitem()
+                self.means.pop(self.streams.popitem()[0], None)
             stream = self.streams[name] = Stream(self._files[name, kind, count], kind, count)
+            if kind == "mean":
+                self.means[name] = stream
         return stream
 
     def append(self, name: str, kind: str, when: int, step: int, values: Sequence[float]) -> None:
@@ -91,6 +108,10 @@ class Writer:
             if os.write(stream.fd, record) != len(record):
                 self.abandon(name, stream)
 
+    def measure_progress(self) -> int:
+        """Returns a number that is 0 at first, and changes when anything is logged."""
+        return self.n_files + sum(os.fstat(s.fd).st_size for s in list(self.streams.values()))
+
     def abandon(self, name: str, stream: Stream) -> None:
         """Stops using a file after a short write, and raises the error for a full disk.
 
@@ -98,6 +119,7 @@ class Writer:
         """
         with self._guard:
             self.streams.pop(name, None)
+            self.means.pop(name, None)
             self._files.pop((name, stream.kind, stream.count), None)
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(stream.path))
 
@@ -105,29 +127,31 @@ class Writer:
 _Pending = tuple[Writer, str, str, int, int, list[Any]]
 
 _open: list[Writer] = []
-_innermost: ContextVar[Writer | None] = ContextVar("tracking.stats", default=None)
+innermost: ContextVar[Writer | None] = ContextVar("tracking.stats", default=None)
 _deferred: ContextVar[list[_Pending] | None] = ContextVar("tracking.stats.defer", default=None)
 
 
 def get_writer() -> Writer:
     """Returns this thread's writer. A thread that has none shares the main thread's."""
-    writer = _innermost.get()
+    writer = innermost.get()
     if writer is not None and writer in _open:
         return writer
     shared = [writer for writer in _open if writer.in_main_thread] or _open[:]
     if not shared:
-        raise TrackingError("No run to log to; log inside `with stats.to_run(run):`.")
+        raise TrackingError(
+            "No run to log to; call `runs.start()` first, or log inside `with stats.to_run(run):`."
+        )
     if not shared[-1].in_main_thread and len({writer.folder for writer in shared}) > 1:
         raise TrackingError("Several runs are open; give this thread its own `stats.to_run(run)`.")
     return shared[-1]
 
 
 def record(kind: str, name: str, step: Any, at: Any, x: Any, y: Any = 0, /) -> None:
-    """Logs a record of one or two values. A plain float on an open channel takes a fast path."""
+    """Logs a record of one or two values. A plain number on an open channel takes a fast path."""
     try:
-        writer: Any = _innermost.get()
+        writer: Any = innermost.get()
         stream = writer.streams[name]
-        if type(x) is float and at is None and stream.kind == kind and type(y) in _PLAIN:
+        if type(x) in _PLAIN and at is None and stream.kind == kind and type(y) in _PLAIN:
             if step is None:
                 when, number = writer.now(kind), NO_STEP
             else:
@@ -161,7 +185,11 @@ def record_any(kind: str, name: str, step: Any, at: Any, values: Any) -> None:
     """
     writer = get_writer()
     when = writer.now(kind) if at is None and step is None else _values.to_microseconds(at)
-    step = _values.encode_step(step)
+    write_record(writer, kind, name, when, _values.encode_step(step), values)
+
+
+def write_record(writer: Writer, kind: str, name: str, when: int, step: int, values: Any) -> None:
+    """Does the work of `record_any`, once the writer, the time and the step are known."""
     pending = _deferred.get()
     whole = _values.is_tensor(values)
     if pending is None or not (whole or any(map(_values.is_tensor, values))):
@@ -189,6 +217,10 @@ def _flush(pending: list[_Pending]) -> None:
             values[i] = float(value)
     for writer, *rest in pending:
         writer.append(*rest)  # type: ignore[arg-type]
+
+
+def is_deferring() -> bool:
+    return _deferred.get() is not None
 
 
 @contextmanager
@@ -242,31 +274,41 @@ def to_run(
         ```
     """
     rewind = None if resume_step is None else _values.encode_step(resume_step)
-    folder = None if run is None else catalog.find_writable(run)
+    writer = open_writer(None if run is None else catalog.find_writable(run), rewind, helper)
+    state = "finished"
+    try:
+        yield
+    except BaseException as error:
+        state = exits.judge_ending(error)
+        raise
+    finally:
+        close_writer(writer, state)
+
+
+def open_writer(
+    folder: Path | None, rewind: int | None = None, helper: bool = False, attempt: int | None = None
+) -> Writer:
+    """Makes a run the one that this thread logs to, until `close_writer`."""
     presence = None
     if folder:
         journal.finish_interrupted(folder)
-        presence = liveness.WriterFile(folder, rewind, helper)
+        presence = liveness.WriterFile(folder, rewind, helper, attempt)
         layout.mark_run_for_job(folder)
-    writer = Writer(folder, presence.attempt if presence else 0)
+    writer = Writer(folder, presence)
+    writer.first_step = None if rewind is None else rewind + 1
     _open.append(writer)
-    token = _innermost.set(writer)
-    state = "failed"
-    try:
-        yield
-        state = "finished"
-    except SystemExit as stop:
-        state = "finished" if stop.code in (None, 0) else "failed"
-        raise
-    except KeyboardInterrupt:
-        state = "killed"
-        raise
-    finally:
-        _innermost.reset(token)
-        _open.remove(writer)
-        writer.streams = {}
-        if presence:
-            presence.end(state)
+    innermost.set(writer)
+    return writer
+
+
+def close_writer(writer: Writer, state: str) -> None:
+    """Ends a writer. A started run's may end in any order, and from any thread."""
+    _open.remove(writer)
+    if innermost.get() is writer:
+        innermost.set(writer.outer)
+    writer.streams, writer.means = {}, {}
+    if writer.presence:
+        writer.presence.end(state)
 
 
 def publish(

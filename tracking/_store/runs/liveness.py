@@ -102,6 +102,10 @@ def status(folder: str | Path) -> str:
     return "failed" if "failed" in states else "finished" if states == {"finished"} else "killed"
 
 
+def find_last_attempt(folder: Path) -> int:
+    return max((entry.attempt for entry in _list_writers(folder)), default=0)
+
+
 def _stamp_writers(run: Path) -> list[int]:
     folder = os.stat(run / "writers")
     return [folder.st_ino, folder.st_ctime_ns, folder.st_size]
@@ -145,9 +149,15 @@ def _find_live_writers(folder: Path) -> tuple[int, list[str]]:
 
 
 class WriterFile:
-    """One `stats.to_run` block's file in `writers/`, kept locked and touched as a heartbeat."""
+    """One `stats.to_run` block's file in `writers/`, kept locked and touched as a heartbeat.
 
-    def __init__(self, folder: Path, resume_step: int | None, helper: bool) -> None:
+    Writers that are given an `attempt`, as a launch's ranks are, share it even if they never
+    overlap, and each of them decides the run's status.
+    """
+
+    def __init__(
+        self, folder: Path, resume_step: int | None, helper: bool, attempt: int | None = None
+    ) -> None:
         writers = folder / "writers"
         with disk.hold_lock(folder, "writers"):
             writers.mkdir(exist_ok=True)
@@ -157,13 +167,13 @@ class WriterFile:
                 with contextlib.suppress(OSError, *MALFORMED):
                     earlier = json.loads(disk.read(writers / f"{last:04d}.resume"))
                     resuming = earlier["step"] != resume_step
-            self.attempt = last if (joining or helper) and not resuming else last + 1
+            self.attempt = attempt or (last if (joining or helper) and not resuming else last + 1)
             if resuming:
                 # Writers that are still alive go on, and what they log from now is not hidden.
                 marker = {"step": resume_step, "until": time.time_ns() // 1000 if joining else None}
                 disk.write(writers / f"{self.attempt:04d}.resume", json.dumps(marker).encode())
             helps = helper or (joining and not resuming and _is_helper(folder, live))
-            role = "helper" if helps else "main"
+            role = "helper" if helps and not attempt else "main"
             self._path = writers / f"{self.attempt:04d}-{role}-{disk.draw_token()}.running"
             with disk.scratch(writers) as path:
                 owner = {"host": platform.node(), "pid": os.getpid(), "started": time.time()}
@@ -171,7 +181,7 @@ class WriterFile:
                 self._file = open(path, "rb+", buffering=0)  # noqa: SIM115
                 locks.flock(self._file, fcntl.LOCK_EX, writers)
                 os.replace(path, self._path)
-            _put_cache(folder, self.attempt, [*live, self._path.name])
+            _put_cache(folder, max(last, self.attempt), [*live, self._path.name])
         self._folder = folder
         self._ended = threading.Event()
         _present.append(self)
@@ -182,10 +192,10 @@ class WriterFile:
             with contextlib.suppress(OSError):
                 os.utime(self._path)
 
-    def end(self, state: str) -> None:
-        """Renames the file to say how the block ended, and releases the lock."""
+    def end(self, state: str) -> Path | None:
+        """Renames the file to say how the block ended, releases the lock, and returns the file."""
         if self not in _present:  # a forked child, leaving its parent's block
-            return
+            return None
         _present.remove(self)
         self._ended.set()
         with self._file, contextlib.ExitStack() as stack:
@@ -193,10 +203,11 @@ class WriterFile:
             with contextlib.suppress(Exception):  # the cache must never stop the renaming
                 stack.enter_context(disk.hold_lock(self._folder, "writers"))
                 known = _take_cache(self._folder)
-            if self._path.exists():
-                os.replace(self._path, self._path.with_suffix(f".{state}"))
+            if ended := self._path.with_suffix(f".{state}") if self._path.exists() else None:
+                os.replace(self._path, ended)
             if known:
                 _put_cache(self._folder, *known)
+        return ended
 
 
 _present: list[WriterFile] = []

@@ -46,7 +46,7 @@ def _run_git(*args: str) -> str | None:
     except (OSError, subprocess.TimeoutExpired):
         return None
     if done.returncode and (cause := explain_distrust(done.stderr.decode(errors="replace"))):
-        warnings.warn(f"The run's git commit is not recorded, since {cause}", stacklevel=5)
+        warnings.warn(f"The run's git commit is not recorded, since {cause}", stacklevel=6)
     return done.stdout.decode(errors="replace").strip() if done.returncode == 0 else None
 
 
