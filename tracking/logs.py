@@ -138,12 +138,14 @@ def _list_block_levels() -> list[int]:
 
 @functools.cache
 def _tap_loggers() -> None:
-    """Has every record that a logger lets through shown to the listeners too."""
+    """Has every record that reaches the root logger shown to the listeners too."""
     call_handlers = logging.Logger.callHandlers
 
     def call_listeners(logger: logging.Logger, record: logging.LogRecord) -> None:
         call_handlers(logger, record)
-        for handler in _listeners[:]:
+        while logger.propagate and logger.parent:
+            logger = logger.parent
+        for handler in _listeners[:] if logger is logging.root else ():
             if record.levelno >= handler.level:
                 handler.handle(record)
 

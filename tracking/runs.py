@@ -153,7 +153,7 @@ def start(
 
     Starting another run in the same thread ends this one. A thread that has started none logs to
     the main thread's, and forked workers inherit it. The run's log gets the `logging` records of
-    level INFO and above that the program's own loggers let through.
+    level INFO and above that reach the root logger, whose level it leaves alone.
 
     Under `torchrun`, each rank's nth call opens the same run, which has rank 0's params, and no
     rank waits for another. When `torchrun` restarts its ranks, or Slurm requeues a job, a call

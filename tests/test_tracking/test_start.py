@@ -97,7 +97,7 @@ WANDB = """
 + run = wandb = runs.start(description="demo/first", params=args)
   config = wandb.config
   model = torch.nn.Sequential(torch.nn.Linear(2, run.config.epochs), args.activation())
-  wandb.config.update({"n_params": 6})
+  wandb.config.update({"n_params": 6}, allow_val_change=True)
   config.seed = 7
   for epoch in range(config.epochs):
       wandb.log({"loss": torch.tensor(config["lr"]) ** epoch, "val": {"acc": epoch / 4}})
@@ -199,6 +199,8 @@ runs.start()
 logging.getLogger("a").warning("early"), logging.getLogger("a").info("unseen")
 logging.basicConfig(level="INFO", format="> %(message)s")
 logging.info("later")
+logging.getLogger("a").propagate = False
+logging.getLogger("a.b").info("kept from the root")
 """
     assert python("-c", HEAD + code, fresh=True).stderr == "early\n> later\n"
     assert [line.split()[-1] for line in logs.read(-1).splitlines()] == ["early", "later"]

@@ -50,8 +50,9 @@ class Config(MutableMapping[str, Any]):
             stored.pop(removed, None)
             catalog.change(self._folder, info)
 
-    def update(self, params: Any = None, /, **more: Any) -> None:  # type: ignore[override]
+    def update(self, params: Any = None, /, **more: Any) -> None:
         """Adds or replaces params, given in any form that `runs.start` takes."""
+        more.pop("allow_val_change", None)  # W&B's option, which must not become a param
         changed = ({} if params is None else _list_params(params)) | more
         self._store(changed)
         self._values.update(changed)

@@ -12,8 +12,10 @@ import os
 import shlex
 import sys
 import threading
+import traceback
 from collections.abc import Mapping
 from pathlib import Path
+from types import FrameType
 from typing import Any, Self, SupportsIndex
 
 from .. import logs
@@ -106,7 +108,7 @@ class Run(str):
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         self._recording.end(exits.judge_ending(error))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -135,11 +137,17 @@ def _note_cell(result: object) -> None:
         recording.note_cell()
 
 
-def _end_program() -> None:
-    """Gives each open run its status. Its files stay open, for exit handlers that run later."""
+def _end_program(worker: FrameType | None = None) -> None:
+    """Gives each open run its status. Its files stay open, for exit handlers that run later.
+
+    `worker` is the frame in which `multiprocessing` runs a process. Newer Pythons have caught the
+    process's error by now, and keep only the exit code there.
+    """
     for recording in _recordings[:]:
         try:
             recording.settle_state()
+            if worker and worker.f_locals.get("exitcode"):
+                recording.state = "failed"
         finally:
             presence = recording.writer.presence
             path = presence and presence.end(recording.state)
@@ -155,7 +163,9 @@ def _watch_process(pid: int) -> None:
     if multiprocessing and multiprocessing.parent_process():  # which may skip `atexit`
         from multiprocessing.util import Finalize
 
-        Finalize(None, _end_program, exitpriority=0)
+        frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+        worker = next((frame for frame in frames if frame.f_code.co_name == "_bootstrap"), None)
+        Finalize(None, _end_program, (worker,), exitpriority=0)
     else:
         atexit.register(_end_program)
     if shell := getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)():

@@ -171,11 +171,12 @@ def _flatten_values(
     """Adds values to `flat` by their full names. `outer` has the ids of the containers above."""
     for key, value in values.items():
         name = f"{prefix}{key}"
+        kind: Any = type(value)
         if type(key) is not str and not isinstance(key, str | Integral):
             fault = f"A key is text or a whole number, not a {type(key).__name__}; format it."
         elif value is None:
             continue
-        elif _is_container(type(value)) and (parts := _list_parts(value)) is not None:
+        elif _is_container(kind) and (parts := _list_parts(value)) is not None:
             if id(value) not in outer and len(outer) < codec.MAX_DEPTH:
                 _flatten_values(parts, f"{name}/", flat, faults, (*outer, id(value)))
                 continue
@@ -220,8 +221,8 @@ def _write_file(writer: Writer, name: str, content: Any, step: int) -> None:
     from .._store.files import added_files, file_contents
 
     _channel.check_name(name)
-    if content is sys.modules.get("matplotlib.pyplot"):
-        content = content.gcf()
+    if (pyplot := sys.modules.get("matplotlib.pyplot")) and content is pyplot:
+        content = pyplot.gcf()
     picture = is_instance(content, "matplotlib.artist", "Artist") or hasattr(content, "shape")
     picture = picture or is_instance(content, "PIL.Image", "Image")
     if not picture and not isinstance(content, str | bytes | os.PathLike):
