@@ -41,19 +41,18 @@ def test_each_lookalike_is_named_with_its_option(old):
     named = {
         "0.monitor.csv": "--logs",
         "learner.jsonl": "--logs",
-        "run-abc.wandb": "export it",
+        "run-abc.wandb": "W&B's",
+        "history.parquet": "export it",
         "net_1.npz": "--checkpoints",
         "params.msgpack": "--checkpoints",
         "sweep.yaml": "--configs",
         "train.toml": "-p",
         "vendor/config.yaml": "--configs",
         "sacred/1/metrics.json": "--logs",
-        "mlruns/0/ab/metrics/loss": "export it",
-        "mlruns/0/ab/params/lr": "-p",
-        "mlruns/0/ab/meta.yaml": "--configs",
+        "sacred/1/cout.txt": "printed",
     }
     put(old, dict.fromkeys([*named, "net_2.npz", "train.py", "README.md", "pyproject.toml"], "a"))
-    with pytest.raises(TrackingError, match=r"not read: 0\.monitor\.csv, learner\.jsonl"):
+    with pytest.raises(TrackingError, match=r"not read: run-abc\.wandb, 0\.monitor\.csv, history"):
         migrate(old)
     save(old, "1.pt", 1)
     said = reasons(migrate(old), old)

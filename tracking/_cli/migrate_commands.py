@@ -98,7 +98,7 @@ def folders(
     ] = False,
     dry_run: DryRun = False,
 ) -> None:
-    """Imports each folder of checkpoints or logs, or what it has gained."""
+    """Imports checkpoints, logs and runs of W&B, MLflow or Sacred, or what they have gained."""
     options = dict(locals())
     options["params"] = assignments.parse_assignments(params, _parse_param)
     print_report(tracking.migrations.folders(**options), "import")

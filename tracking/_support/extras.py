@@ -18,6 +18,7 @@ PACKAGES = {
     "slurm": "submitit",
     "sweeps": "'mcp<3' optuna",
     "tensorboard": "tensorboard",
+    "wandb": "wandb",
 }
 
 

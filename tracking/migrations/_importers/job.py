@@ -22,6 +22,17 @@ from ..._store.snapshots import snapshot_files
 from ..._support import disk
 from .._reports import Report, raise_if_out_of_room
 
+_WRITER = "writers/0001-main-import"
+
+
+def set_status(run: Path, status: str, dry_run: bool = False) -> bool:
+    """Gives an imported run the status that it has at its source. Tells whether that is new."""
+    states = (state for state in ("finished", "failed", "killed") if state != status)
+    others = [path for state in states if (path := run / f"{_WRITER}.{state}").exists()]
+    for path in others if not dry_run else ():
+        os.replace(path, run / f"{_WRITER}.{status}")
+    return bool(others)
+
 
 def resolve_folder(given: str | os.PathLike[str]) -> Path:
     folder = Path(given).expanduser().resolve()
@@ -98,9 +109,11 @@ class Importer:
             self._by_origin[str(run.origin.get("from")), str(run.origin.get("path"))].append(run)
             if "jsonl" in run.origin and not run.is_of_jsonl:
                 self._by_origin["jsonl", str(run.origin["jsonl"])].append(run)
+            for key in run.origin.get("tracked", ()):
+                self._by_origin["tracked", key].append(run)
 
-    def list_earlier(self, importer: str, path: Path) -> list[Earlier]:
-        """Returns the runs that an importer has made from a path, deleted ones last."""
+    def list_earlier(self, importer: str, path: Path | str) -> list[Earlier]:
+        """Returns the runs made from a path, or from a tracker's id, deleted ones last."""
         return self._by_origin.get((importer, str(path)), [])
 
     def name_run(self, label: str, *facts: object) -> tuple[str, str]:
@@ -127,7 +140,7 @@ class Importer:
         """Makes a finished run. `fill` writes its files into a folder, and returns its info."""
         with disk.scratch(self._drafts) as draft:
             (draft / "writers").mkdir(parents=True)
-            (draft / "writers" / "0001-main-import.finished").write_text("{}")
+            (draft / f"{_WRITER}.finished").write_text("{}")
             info = fill(draft)
             info = {run_ids.KEY: run_ids.read_id(info), **info}
             disk.write(draft / layout.INFO, catalog.encode(info, {}))

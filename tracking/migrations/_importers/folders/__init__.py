@@ -1,6 +1,6 @@
 """Imports folders of checkpoints, configs and logs, as training scripts leave them.
 
-`finding`, `series` and `sharing` sort the files into runs. For each, `following` picks the stored
+`finding`, `trackers`, `series` and `sharing` sort the files into runs. For each, `following` picks the stored
 run that it goes on with, by what `comparing` has read, and writes what that run lacks.
 """
 
@@ -49,12 +49,18 @@ def _find_runs(call: Call, problems: list[Problem], file: Path | None) -> list[s
         )
     if found:
         return found
+    for problem in problems:
+        if "pip install" in problem.reason or (
+            len(problems) == 1 and problem.path.suffix in (".wandb", ".db")
+        ):
+            raise TrackingError(str(problem))
     unread = ", ".join(os.path.relpath(problem.path, root) for problem in problems[:10])
     raise TrackingError(
         f"There are no checkpoints or logs that eelo reads at or under {root}"
         + (f" (not read: {unread})" if unread else "")
-        + "; it reads .pt, .pth, .ckpt, .safetensors, .onnx, TensorBoard's events, metrics.csv "
-        "and metrics.jsonl; name others with --checkpoints '*.SUFFIX' or --logs NAME."
+        + "; it reads .pt, .pth, .ckpt, .safetensors, .onnx, TensorBoard's events, metrics.csv, "
+        "metrics.jsonl, and the runs of W&B, MLflow and Sacred; "
+        "name others with --checkpoints '*.SUFFIX' or --logs NAME."
     )
 
 
@@ -102,6 +108,12 @@ def folders(
     A folder that was trained in again, or has moved, becomes another run. A run remembers its
     `params`, `logs`, `step_column`, `configs`, `one_run`, `weights` and `strip`.
     docs/checkpoints.md lists the files and layouts that are read.
+
+    Each run of W&B, MLflow or Sacred is one run, which is known by its id wherever it moves. It has
+    the files in its folder, and those in a folder that is named by its id or name, or that one of its params names and that was written while it ran. A file beside the tracker's
+    folder goes to the only run there, or else to the only one that was going when it was written.
+    The tracker's params win over a config's, and a config above it counts only if `configs` names
+    it. docs/migrations.md says what becomes of names, tags, steps and statuses.
 
     A checkpoint named as a `temp`, `tmp`, `optimizer`, `scheduler`, `scaler`, `rng`, `examples`,
     `replay`, `buffer` or `dataset` is ignored, unless `checkpoints` matches it and has such a word.

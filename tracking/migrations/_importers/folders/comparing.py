@@ -12,7 +12,7 @@ from typing import Any
 from ...._store import layout
 from ...._store.runs import catalog
 from ....stats import _values
-from ..._log_readers import JSONL, json_logs, metrics
+from ..._log_readers import JSONL, TRACKED, json_logs, metrics
 from ..._log_readers.keys import Options
 from ..._reports import Problem
 from ..job import Earlier, read_known_files
@@ -23,9 +23,15 @@ from .series import Series
 
 
 def _digest_files(paths: Sequence[Path]) -> str | None:
-    """Returns what tells this version of a log or checkpoint from others. None if it is gone."""
+    """Returns what tells this version of a checkpoint from others. None if it is gone."""
     with suppress(OSError):
         return snapshots.digest_source(str(paths[0]), [series.stamp_file(path) for path in paths])
+    return None
+
+
+def _digest_log(file: File) -> str | None:
+    with suppress(OSError):
+        return snapshots.digest_source(str(file.path), [logs.stamp_log(file)])
     return None
 
 
@@ -49,9 +55,13 @@ class Comparison:
         self.stored = catalog.read(self.place) if earlier else {}
         self.origin: dict[str, Any] = self.stored.get("_imported", {}) | (origin or {})
         self._is_of_jsonl = bool(earlier and earlier.is_of_jsonl)
+        self.tracked = group.tracked
+        ids = self.tracked.ids if self.tracked else ()
+        # Its tracker says that this is the same training, whatever its params and logs now are.
+        self.is_same_run = any(key in self.origin.get(TRACKED, ()) for key in ids)
         left = set(self.origin.get("left", ()))
         if left:  # the files that an earlier training left in the folder
-            old = [f for f in group.list_files(*names.LOGS) if _digest_files([f.path]) in left]
+            old = [f for f in group.list_files(*names.LOGS) if _digest_log(f) in left]
             group = replace(group, files=[file for file in group.files if file not in old])
             kept = [c for c in saved.checkpoints if _digest_files(c.paths) not in left]
             saved = replace(saved, checkpoints=kept)
@@ -65,6 +75,8 @@ class Comparison:
         self._plan_snapshots()
         restarted = self._compare_logs()
         changed = self._compare_params()
+        if self.is_same_run:
+            restarted, changed = [], []
         logged = max((time for _, time in self.stamps.values()), default=0)
         self.timeline = retraining.Timeline(self.config_files, self.group, logged, self.logs.found)
         self.signs = retraining.Signs(self.plan, changed, restarted, self._list_strangers())
@@ -114,7 +126,7 @@ class Comparison:
         kinds = list(names.LOGS)
         if self._is_of_jsonl:  # so that no other log displaces its values
             kinds.sort(key=lambda kind: kind != JSONL)
-        self.logs = logs.Logs(files, self.problems, how, kinds)
+        self.logs = logs.Logs(files, self.problems, how, kinds, self.origin.get(TRACKED, {}))
         for key in self.call.given[STEP_COLUMNS] if self.logs.steps_from else ():
             if key and key not in self.logs.steps_from:
                 reason = f"no log here has the column {key!r}"
@@ -125,7 +137,7 @@ class Comparison:
         files, known, self.stamps = logs.list_files(self.group), self.known, dict[str, Any]()
         for file in files:
             with suppress(OSError):  # reading it will report this
-                self.stamps[str(file.path)] = series.stamp_file(file.path)
+                self.stamps[str(file.path)] = logs.stamp_log(file)
         has_new_steps = known.get(STEP_COLUMNS) != self.named[STEP_COLUMNS]
         usual = options.recall_keys({} if "how" in known else self.origin)
         has_new_keys = known.get("keys", usual) != self.keys
@@ -134,7 +146,9 @@ class Comparison:
         is_stale = has_grown or has_new_steps or is_reread
         given = self.origin.get("given", {})
         has_new_params = given | self.call.params != given  # a log may hold params too
-        self._read_logs(files if is_stale or has_new_params else [])
+        # A tracker's params win over a config's, so neither is read without the other.
+        has_both = self.tracked and (self.group.inherited or self.group.list_files(names.CONFIG))
+        self._read_logs(files if is_stale or has_new_params or has_both else [])
         are_all_here = known["logs"].keys() <= self.stamps.keys() and not self.logs.faulty
         # Whether the run is known to have no imported record that its logs lack.
         self.mirrors_logs = known.get("mirrors_logs", self._is_of_jsonl or not self.earlier)
@@ -147,7 +161,8 @@ class Comparison:
             self.problems.append(Problem(self.group.home, reason))
         found, self.start = self.logs.found, self._find_start()
         count = found.count_points()
-        is_rekeyed = (has_new_steps or has_new_keys) and are_all_here
+        # What a tracker's steps are taken from may change with the values that it has gained.
+        is_rekeyed = (has_new_steps or has_new_keys or self.is_same_run) and are_all_here
         moved = records.find_moved(self.place, found) if is_rekeyed else {}
         self._same_logs, restarted = records.compare_starts(self.place, found)
         self.new_records = is_stale and records.keep_earlier(
@@ -159,7 +174,7 @@ class Comparison:
     def _find_start(self) -> int:
         """Returns the time of the first record or snapshot. An undated log has its file's time."""
         times = [snapshot.made for snapshot in (*self.plan.stored, *self.plan.writes)]
-        times += filter(None, [self.logs.found.first])
+        times += filter(None, [self.logs.found.first, self.tracked and self.tracked.started])
         if not self.stored or (self.replaces and self.logs.dates):
             times += self.logs.dates
         else:
@@ -187,6 +202,7 @@ class Comparison:
         """Reads the configs. Returns the params to which the files now give other values."""
         self.config, self.config_files = configs.read(self.group, self.problems)
         in_files = self.logs.found.params | self.config
+        in_files |= self.logs.history.found.params if self.logs.history else {}
         if (is_sb3 := sb3.KEY in self.how) and self.training:
             in_files = self.training.architecture | self.training.hyperparameters | in_files
         self.params = configs.Params(in_files, self.origin, self.kind == names.ONNX, is_sb3)
@@ -214,12 +230,13 @@ class Comparison:
         done, logs = self.known["checkpoints"], self.known["logs"]
         sources |= {snapshots.digest_source(path, stamp) for path, stamp in done.items()}
         sources |= {snapshots.digest_source(path, [stamp]) for path, stamp in logs.items()}
-        paths = (*(c.paths for c in self.saved.checkpoints), *([Path(p)] for p in self.stamps))
-        return [found for found in map(_digest_files, paths) if found and found in sources]
+        digests = [_digest_files(checkpoint.paths) for checkpoint in self.saved.checkpoints]
+        digests += [snapshots.digest_source(path, [stamp]) for path, stamp in self.stamps.items()]
+        return [found for found in digests if found and found in sources]
 
     def is_of_folder(self) -> bool:
         """Tells whether the earlier run came from this folder, and not another with its path."""
-        if (self.place / layout.IMPORTED).exists() or self.list_known_files():
+        if self.is_same_run or (self.place / layout.IMPORTED).exists() or self.list_known_files():
             return True
         if self._is_of_jsonl and self._continued:
             return True

@@ -107,6 +107,20 @@ def _order_configs(group: Group) -> list[File]:
     return [*group.inherited, *latest, *(file for file in own if not file.step_folder)]
 
 
+def keep_storable(
+    config: dict[Any, Any], path: Path, problems: list[Problem], room: int = _MAX_BYTES
+) -> tuple[dict[str, Any], int]:
+    """Returns the params that can be stored in `room` bytes, and the bytes that are left."""
+    kept = {}
+    for key, value in config.items():
+        try:  # nested as it will be stored
+            room -= len(codec.dumps({"params": {key: value}}, "it", max_bytes=room))
+            kept[str(key)] = value
+        except ValueError as error:
+            problems.append(Problem(path, f"the param {key!r:.60} was left out: {error}"))
+    return kept, room
+
+
 def read(group: Group, problems: list[Problem]) -> tuple[dict[str, Any], list[Path]]:
     """Returns the params in a run's configs, and the files that gave them."""
     found: dict[str, Any] = {}
@@ -118,13 +132,7 @@ def read(group: Group, problems: list[Problem]) -> tuple[dict[str, Any], list[Pa
             cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
             problems.append(Problem(path, f"its params were left out: {cause}"))
             continue
-        kept = {}
-        for key, value in config.items():
-            try:  # nested as it will be stored
-                room -= len(codec.dumps({"params": {key: value}}, "it", max_bytes=room))
-                kept[str(key)] = value
-            except ValueError as error:
-                problems.append(Problem(path, f"the param {key!r:.60} was left out: {error}"))
+        kept, room = keep_storable(config, path, problems, room)
         if path.suffix != ".json":  # a reference to a secret must not copy it to another name
             kept = _resolve_references(kept, hide_in_value(kept, ()))
         found = _merge_dicts(found, kept)

@@ -18,6 +18,7 @@ from typing import NamedTuple
 from ...._errors import TrackingError
 from ...._store import layout
 from ..._log_readers import EVALUATIONS, EVENTS, NAMED, TRAINER, keys
+from ..._log_readers.tracked import Listing, TrackedRun
 from ..._reports import Problem
 from . import names, options, sb3, unread
 from .names import CONFIG, ONNX, TORCH
@@ -36,6 +37,12 @@ class File(NamedTuple):
     kind: str
     step_folder: Path | None = None  # such as `checkpoint-100`, if it is in one
     prefix: str = ""  # of its channels: the subfolder of a second writer, such as `val`
+    alias: str = ""  # a checkpoint's name, if its tracker knows a better one than the file's
+    tracked: TrackedRun | None = None  # the run that it stands for, whose `home` is its path
+
+    @property
+    def name(self) -> str:
+        return self.alias or self.path.name
 
 
 @dataclass
@@ -49,6 +56,10 @@ class Group:
 
     def list_files(self, *kinds: str) -> list[File]:
         return [file for file in self.files if file.kind in kinds]
+
+    @property
+    def tracked(self) -> TrackedRun | None:
+        return next((file.tracked for file in self.files if file.tracked), None)
 
     @property
     def kinds(self) -> set[str]:
@@ -83,7 +94,7 @@ def _classify_files(paths: list[Path], call: Call, reasons: dict[Path, str]) -> 
         if kind:
             yield File(path, kind)
         elif reason and (reason != unread.CHECKPOINT or call.checkpoints == "*"):
-            reasons[path] = reason
+            reasons.setdefault(path, reason)
 
 
 def _is_stored(folder: Path) -> bool:
@@ -93,7 +104,7 @@ def _is_stored(folder: Path) -> bool:
     return all(map(os.path.exists, [folder / layout.INFO, folder.parent.parent / layout.MARKER]))
 
 
-def _walk(root: Path, problems: list[Problem]) -> Iterator[tuple[Path, list[Path]]]:
+def walk(root: Path, problems: list[Problem]) -> Iterator[tuple[Path, list[Path]]]:
     """Yields each folder with its files, parents first. Links are followed out of `root`, once."""
 
     def unreadable(error: OSError) -> None:
@@ -272,17 +283,18 @@ def _check_globs(root: Path, files: list[File], call: Call) -> None:
             )
 
 
-def find(call: Call, reasons: dict[Path, str], problems: list[Problem]) -> list[Group]:
-    """Returns the groups at or under the root, in order. One that has no `kinds` is no run.
-
-    `reasons` gains each file that looks as if it might have been read.
-    """
+def sort_files(listing: Listing, call: Call, reasons: dict[Path, str]) -> dict[Path, Group]:
+    """Returns the files that can be read, by the folder that each belongs to."""
     tree = {
         folder: list(_classify_files(paths, call, reasons)) if paths else []
-        for folder, paths in _walk(call.root, problems)
+        for folder, paths in listing.items()
     }
     _check_globs(call.root, [file for files in tree.values() for file in files], call)
-    groups = _group_by_home(call, tree)
+    return _group_by_home(call, tree)
+
+
+def join_groups(groups: dict[Path, Group], call: Call) -> list[Group]:
+    """Joins the folders that are parts of one run, and returns all the groups in order."""
     configs = {home: group.list_files(CONFIG) for home, group in groups.items()}
     alike = defaultdict(list)  # as `checkpoints/a` is like `logs/a`, and `a_ckpt` like `a_logs`
     for home, group in groups.items():

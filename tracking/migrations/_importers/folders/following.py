@@ -12,12 +12,12 @@ from typing import Any
 from .... import runs
 from ...._errors import TrackingError
 from ...._store import codec, layout
-from ...._store.runs import catalog, run_ids
+from ...._store.runs import catalog, run_ids, tagging
 from ...._store.secrets import find_known, redaction
 from ...._support import disk
-from ..._log_readers import JSONL
+from ..._log_readers import JSONL, TRACKED
 from ..._reports import Problem, Report, parse_micros
-from ..job import Earlier, Importer
+from ..job import Earlier, Importer, set_status
 from . import configs, names, options, records, retraining, sb3, snapshots
 from .comparing import Comparison
 from .finding import Group
@@ -31,10 +31,47 @@ _KEPT = ("from", "path", "training", "left", "jsonl", "lines", "sha256")  # in `
 _UNKEYED = "read by `step`, `timestamp` and `type` alone; `migrate jsonl --afresh` looks for others"
 
 
+def _describe_tracked(run: Comparison) -> dict[str, Any]:
+    """Returns the keys of a run's info that its tracker gives, if that was read, without secrets."""
+    if not (history := run.logs.history):
+        return {}
+    about = {key: value for key, value in history.about.items() if value}
+    about["description"] = "/".join(filter(None, [about.get("project"), about.pop("name")]))
+    if not run.saved.alone:
+        about["description"] += f"/{run.saved.name or 'checkpoint'}"
+    hidden = redaction.hide_foreign_secrets(about | {"params": history.found.params}, find_known())
+    return {key: hidden[key] for key in about}
+
+
+def _merge_tracked(run: Comparison, info: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Returns what has changed at a run's tracker, and what the run is to remember of that."""
+    about, seen = _describe_tracked(run), run.origin.get("about", {})
+    marks = {key: configs.digest(codec.dumps(value, key)) for key, value in about.items()}
+    fresh = {key: about[key] for key in about if marks[key] != seen.get(key)}
+    if "tags" in fresh:
+        fresh["tags"] = [*dict.fromkeys(tagging.read_tags(run.place.name, info) + fresh["tags"])]
+    if run.stored:  # what the user has written wins
+        mine = {
+            k for k in fresh if k in info and configs.digest(codec.dumps(info[k], k)) != seen.get(k)
+        }
+        fresh = {key: fresh[key] for key in fresh if key == "tags" or key not in mine}
+    ids = dict.fromkeys(run.tracked.ids if run.tracked else (), 0) | run.logs.offsets
+    return fresh, {TRACKED: ids, "about": seen | marks} if ids else {}
+
+
+def _set_status(run: Comparison, folder: Path, dry_run: bool = False) -> bool:
+    """A run that has not ended at its tracker counts as killed, until an import finds its end."""
+    history = run.logs.history
+    return history is not None and set_status(folder, history.status or "killed", dry_run)
+
+
 def _update_info(run: Comparison, info: dict[str, Any]) -> dict[str, Any]:
     """Returns `info` brought up to date. What the user has since changed stays so."""
     call, origin = run.call, run.origin
+    fresh, tracked = _merge_tracked(run, info)
     description, described = info["description"], origin.get("described")
+    if described is None:
+        description = fresh.get("description", description)
     if call.description is not None:
         earlier, described = described, configs.digest(ascii(call.description))
         description = description if run.stored and described == earlier else call.description
@@ -53,15 +90,20 @@ def _update_info(run: Comparison, info: dict[str, Any]) -> dict[str, Any]:
         "incomplete": [str(path) for path in (*run.plan.faulty, *run.logs.faulty)][:100],
         **{key: origin[key] for key in _KEPT if key in origin},
         **run.logs.found.extent,
+        **tracked,
     }
     if "jsonl" in imported:
         imported |= {key: value for key, value in run.keys.items() if value is not None}
-    new = info | {
-        "_created": parse_micros(run.start).isoformat(timespec="microseconds"),
-        "description": description,
-        "params": merged,
-        "_imported": imported,
-    }
+    new = (
+        info
+        | fresh
+        | {
+            "_created": parse_micros(run.start).isoformat(timespec="microseconds"),
+            "description": description,
+            "params": merged,
+            "_imported": imported,
+        }
+    )
     run_id = run_ids.read_id(info)  # that of a run with no `_id` follows from keys that may change
     return new if run_ids.read_id(new) == run_id else new | {run_ids.KEY: run_id}
 
@@ -71,6 +113,7 @@ def _write_files(run: Comparison, folder: Path, report: Report) -> None:
     if run.new_records:
         records.write(folder, run.logs.found, run.start, report)
     run.plan.carry_out(folder)
+    _set_status(run, folder)
     logs = {path: s for path, s in run.stamps.items() if Path(path) not in run.logs.faulty}
     known = {"how": run.how, "checkpoints": run.plan.done, "logs": logs, "keys": run.keys}
     known[options.STEP_COLUMNS] = run.named[options.STEP_COLUMNS]
@@ -84,6 +127,10 @@ def _add_notes(run: Comparison, name: str, report: Report, *first: str) -> None:
     remarks = [*first, *run.plan.list_remarks()]
     if run.new_records:
         remarks += [f"channels: {len(run.logs.found.points):,}", *run.logs.remarks]
+    elif run.logs.history and not run.stored:
+        remarks += run.logs.remarks
+    if run.logs.history and not run.logs.history.status:
+        remarks.append("it has not ended, so it counts as killed for now")
     if (ignored := run.group.list_files(names.IGNORED)) and not run.stored:
         remarks.append(f"ignored by name: {len(ignored):,}, such as {ignored[0].path.name}")
     if (data := run.saved.data) and not run.stored:
@@ -107,7 +154,7 @@ def _add_new_run(run: Comparison, job: Importer, *remarks: str) -> None:
     _refuse_faulty_jsonl(run)
     home, report = run.group.home, job.report
     label = make_label(run.group, run.saved, run.call.root)
-    if not (run.plan.writes or run.new_records):
+    if not (run.plan.writes or run.new_records or run.logs.history):
         report.problems += run.problems
         if run.plan.faulty or run.logs.faulty:
             raise TrackingError(f"no checkpoint or log of {home} could be read")
@@ -116,6 +163,8 @@ def _add_new_run(run: Comparison, job: Importer, *remarks: str) -> None:
     first = [write.sha256 for write in run.plan.writes[:1]]
     config = redaction.hide_foreign_secrets(run.config, find_known())
     facts = str(home), run.saved.name, run.start, first, codec.dumps(config, "params")
+    if title := _describe_tracked(run).get("description"):
+        label = _shorten_label(title)
     name, run_id = job.name_run(label, *facts)
 
     def fill(folder: Path) -> dict[str, Any]:
@@ -136,22 +185,27 @@ def _update_run(run: Comparison, report: Report) -> None:
     before = redaction.hide_foreign_secrets(run.stored, secrets)
     info = redaction.hide_foreign_secrets(_update_info(run, run.stored), secrets)
     differs = [k for k in info if codec.dumps(info[k], k) != codec.dumps(before.get(k), k)]
+    has_ended = _set_status(run, run.place, dry_run=True)
     if not report.dry_run:
         if differs:  # first, so that any later import finishes a killed one in the same way
             with runs.update(name) as stored:
                 stored |= _update_info(run, stored)
         _write_files(run, run.place, report)
-    gained = run.plan.writes or run.plan.labels or run.new_records
+    gained = run.plan.writes or run.plan.labels or run.new_records or has_ended
     changed = gained or any(key != "_imported" for key in differs)
     (report.changed if changed else report.unchanged).append(name)
     _add_notes(run, name, report)
+
+
+def _shorten_label(text: str) -> str:
+    return disk.make_slug(text, 10_000)[-_MAX_LABEL:].lstrip("-") or "run"
 
 
 def make_label(group: Group, series: Series, root: Path) -> str:
     parts = [*group.home.relative_to(root.parent).parts]
     parts += [] if series.alone else [series.name or "checkpoint"]
     parts += [names.ONNX] * (series.kind == names.ONNX)
-    return disk.make_slug("-".join(parts), 10_000)[-_MAX_LABEL:].lstrip("-") or "run"
+    return _shorten_label("-".join(parts))
 
 
 def _list_candidates(group: Group, series: Series, call: Call, job: Importer) -> list[Earlier]:
@@ -169,6 +223,7 @@ def _list_candidates(group: Group, series: Series, call: Call, job: Importer) ->
 
     def rank(run: Earlier) -> tuple[Any, ...]:
         return (
+            bool(group.tracked) and TRACKED not in run.origin,
             bool(series.design) and run.origin.get(sb3.KEY) not in (None, series.design),
             -run.origin.get("training", 0),
             run.is_deleted,
@@ -184,6 +239,9 @@ def _list_candidates(group: Group, series: Series, call: Call, job: Importer) ->
     by_file = (run for f in group.list_files(JSONL) for run in job.list_earlier("jsonl", f.path))
     # A run of `a` is also found from `a/logs`, and one of `a/logs` from `a`.
     found += [run for run in by_file if run.is_of_jsonl or not run.home.is_relative_to(call.root)]
+    if group.tracked:  # its ids find it wherever it now is, and tell it from others at this path
+        by_id = (run for key in group.tracked.ids for run in job.list_earlier(TRACKED, key))
+        found = [*dict.fromkeys(by_id), *(run for run in found if TRACKED not in run.origin)]
     return sorted(filter(could_hold, found), key=rank)
 
 
@@ -286,6 +344,9 @@ def import_series(
     group: Group, saved: Series, call: Call, job: Importer, claimed: set[Path]
 ) -> None:
     """Brings one series of a folder into the run that holds its training, or into a new one."""
+    if group.tracked and group.tracked.skipped:
+        job.report.skipped[make_label(group, saved, call.root)] = group.tracked.skipped
+        return
     candidates = (c for c in _list_candidates(group, saved, call, job) if c.folder not in claimed)
     if run := _choose_run(Comparison(candidate, group, saved, call) for candidate in candidates):
         claimed.add(run.place)

@@ -11,11 +11,12 @@ from pathlib import Path
 from ...._errors import TrackingError
 from ....stats import _channel
 from ....stats._channel import NO_STEP
-from ..._log_readers import FORMATS, JSONL, NAMED, TRAINER, events, metrics
+from ..._log_readers import FORMATS, JSONL, NAMED, TRACKED, TRAINER, events, metrics
 from ..._log_readers.keys import Keys, Options
 from ..._log_readers.metrics import Metrics, Point
+from ..._log_readers.tracked import History
 from ..._reports import Problem, raise_if_out_of_room
-from . import names
+from . import configs, names, series
 from .finding import File, Group
 
 
@@ -75,18 +76,31 @@ class _Channels:
 
 
 class Logs:
-    """What a run's log files hold: in `found`, their channels and any params that they give."""
+    """What a run's log files hold: in `found`, their channels and any params that they give.
+
+    `offsets` has what earlier imports added to the steps of each start of a tracker's run.
+    """
 
     def __init__(
-        self, files: list[File], problems: list[Problem], options: Options, kinds: Sequence[str]
+        self,
+        files: list[File],
+        problems: list[Problem],
+        options: Options,
+        kinds: Sequence[str],
+        offsets: dict[str, int],
     ) -> None:
         self.found, self.problems, self.options = Metrics(Keys((), (), ())), problems, options
         self.faulty = list[Path]()  # the files that could not be read at all
         self.remarks = list[str]()  # on how the files were read
         self.steps_from = list[str]()  # the key of each table's steps, or "" if it has none
         self.dates = list[int]()  # the first in each table, which may be that of a config line
+        self.history: History | None = None  # of a tracker's run, if it was read
+        self.offsets = dict(offsets)
         for kind in kinds:
-            if some := [file for file in files if file.kind == kind]:
+            some = [file for file in files if file.kind == kind]
+            if some and kind == TRACKED:
+                self._add_kind(self._read_tracked(some[0]), some)
+            elif some:
                 read = FORMATS[kind].read
                 channels = self._join_tables(some, read) if read else self._join_events(some)
                 self._add_kind(channels, some)
@@ -102,6 +116,23 @@ class Logs:
         said = str(error) if isinstance(error, ValueError | OSError) else f"{error!r:.200}"
         self.problems.append(Problem(file.path, torn + said))
         self.faulty.append(file.path)
+
+    def _read_tracked(self, file: File) -> _Channels:
+        assert file.tracked
+        channels = _Channels()
+        try:
+            self.history = history = file.tracked.read(self.offsets)
+        except Exception as error:  # protobuf has kinds of its own
+            self._add_fault(file, error)
+            return channels
+        found = history.found
+        channels.standing |= found.points
+        channels.hidden |= found.superseded
+        self.problems += [Problem(file.path, problem) for problem in found.problems]
+        found.params, _ = configs.keep_storable(found.params, file.path, self.problems)
+        self.found.timed |= any(point.at for points in found.points.values() for point in points)
+        self.remarks += history.remarks
+        return channels
 
     def _join_events(self, files: list[File]) -> _Channels:
         read, channels = [], _Channels()
@@ -220,6 +251,10 @@ class Logs:
             self.problems.append(Problem(path, reason))
         elif hidden and files[0].kind != JSONL:
             self.remarks.append(f"superseded values: {hidden:,}")
+
+
+def stamp_log(file: File) -> list[int]:
+    return file.tracked.stamp() if file.tracked else series.stamp_file(file.path)
 
 
 def list_files(group: Group) -> list[File]:

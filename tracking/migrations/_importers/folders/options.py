@@ -46,6 +46,9 @@ class Call:
         """Returns the runs that were made of any of some folders."""
         return [run for folder in folders for run in self._by_path.get(folder, [])]
 
+    def list_runs(self) -> list[Earlier]:
+        return [run for runs in self._by_path.values() for run in runs]
+
     def add_remembered(self, option: str, origins: Iterable[dict[str, Any]]) -> list[str]:
         """Returns this call's values of an option, and then those that some runs remember."""
         given = self.given[option]

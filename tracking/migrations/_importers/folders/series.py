@@ -64,13 +64,13 @@ def stamp_file(path: Path) -> list[int]:
 
 def _gather_checkpoints(files: list[File], chosen: Container[Path]) -> list[Checkpoint]:
     """Gathers the `chosen` files' shards. The other files' names help to find the steps."""
-    parsed, shards = names.parse({file.path.name for file in files}), defaultdict(list)
+    parsed, shards = names.parse({file.name for file in files}), defaultdict(list)
     for file in (file for file in files if file.path in chosen):
         whole = names.RANK.sub("", names.SHARD.sub(r"-of-\2", file.path.name))
         shards[file.path.parent, whole].append(file)
     found = []
     for first, *rest in shards.values():
-        name, label = parsed[first.path.name], first.path.name
+        name, label = parsed[first.name], first.name
         if folder := first.step_folder:
             counters = names.parse_folder_counters(folder) | name.counters
             name = dataclasses.replace(name, counters=counters)

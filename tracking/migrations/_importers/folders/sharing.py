@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ..._log_readers import JSONL
 from ..._reports import Problem
-from . import finding, names, options, sb3, series, unread
+from . import finding, names, options, sb3, series, trackers, unread
 from .finding import File, Group
 from .names import CONFIG, TORCH
 from .options import Call
@@ -48,6 +48,7 @@ def _find_owner(path: Path, home: Path, owners: set[_Words]) -> _Words | None:
 
 def _join_namesakes(groups: list[Group], found: dict[Path, list[Series]], call: Call) -> None:
     """Joins `logs/a/` to the folder of `models/a.zip`, unless each is a run already."""
+    groups = [group for group in groups if not group.tracked]
     owners = {
         (*finding.list_names(group.home), _name_training(saved)): (group, saved)
         for group in groups
@@ -85,7 +86,7 @@ def _find_named(files: list[File], saved: Series, call: Call) -> list[File]:
 def _divide_group(group: Group, found: list[Series], call: Call) -> list[Run]:
     """Returns each series with a group that has only its logs and configs."""
     trainings = {_name_training(saved) for saved in found if not saved.is_nameless}
-    if len(trainings) < 2:
+    if len(trainings) < 2 or group.tracked:
         return [(group, saved) for saved in found]
     shared = group.list_files(CONFIG, *names.LOGS)
     owners = {file: _find_owner(file.path, group.home, trainings) for file in shared}
@@ -161,7 +162,7 @@ def _keep_jsonl(runs: list[Run], groups: list[Group]) -> list[Run]:
 def find_runs(call: Call, problems: list[Problem]) -> list[Run]:
     """Returns the files of each run at or under the root, and names those that no run has."""
     reasons = dict[Path, str]()
-    groups = finding.find(call, reasons, problems)
+    groups = trackers.find_groups(call, reasons, problems)
     parted = _part_stored_files(groups, call)
     found = {group.home: series.split(group, call, problems) for group in groups}
     _join_namesakes(groups, found, call)

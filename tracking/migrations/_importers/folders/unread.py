@@ -23,10 +23,11 @@ OTHER_SETTINGS = (
     "it is a config of a kind that eelo does not read; save it as JSON or YAML, or give its params "
     "with -p"
 )
+OUTPUT = "it is what the run printed, or a copy of its code, and neither is imported"
 
 _MAX_NAMES = 10  # with one suffix and one reason, that each get a line
 _NO_RUNS_OWN = re.compile(
-    r"(hydra|overrides|(conda-)?environment|(docker-)?compose|mkdocs)\.ya?ml|pyproject\.toml"
+    r"(hydra|overrides|(conda-)?environment|conda|python_env|(docker-)?compose|mkdocs)\.ya?ml|pyproject\.toml"
     r"|setup\.cfg|(tox|pytest|mypy|desktop)\.ini|wandb-\w+\.json|debug(-\w+)?\.log|.*\.index\.json"
 )
 _LOG_WORD = r"(.*[^a-z])?(logs?|metrics?|history|progress|results?|stats|scalars|loss(es)?)"
@@ -35,9 +36,10 @@ _CONFIG_WORD = (
     r"|flags|variant)"
 )
 _FORMS = {
+    r"cout\.txt|output\.log|.+_[0-9a-f]{32}\.py": OUTPUT,
     r"(.*[^a-z])?(config|cfg|args|hparams)\.(bin|pkl|pickle)"
     r"|.+\.(toml|ini|cfg|gin)": OTHER_SETTINGS,
-    rf"{_LOG_WORD}\.(np[yz]|pkl|pickle|h5)|.+\.(wandb|parquet)"
+    rf"{_LOG_WORD}\.(np[yz]|pkl|pickle|h5)|.+\.parquet"
     r"|.*(tfevents.*|\.csv|\.jsonl)\.(gz|bz2|xz|zst)": LOG,
     rf".+\.(csv|tsv|jsonl|ndjson|log)|{_LOG_WORD}([^a-z].*)?\.(json|txt)": TABLE,
     rf".+\.ya?ml|{_CONFIG_WORD}([^a-z].*)?\.(json|txt)": SETTINGS,
@@ -53,9 +55,6 @@ def explain_file(path: Path) -> str | None:
     name = path.name.lower()
     if _NO_RUNS_OWN.fullmatch(name):
         return None
-    for folder in path.parents[:3]:  # MLflow has a file for each metric and param, with no suffix
-        if folder.name in ("metrics", "params") and (folder.parent / "meta.yaml").exists():
-            return LOG if folder.name == "metrics" else OTHER_SETTINGS
     return next((reason for form, reason in _FORMS.items() if re.fullmatch(form, name)), None)
 
 
