@@ -51,8 +51,12 @@ def read_curves(run):
     return {name: list(zip(t["step"], t["total"], strict=True)) for name, t in tables.items()}
 
 
+def list_runs():
+    return list(runs.pandas().index)
+
+
 def find_run(description):
-    (run,) = (run for run in runs.select() if runs.info(run)["description"] == description)
+    (run,) = (run for run in list_runs() if runs.info(run)["description"] == description)
     return run
 
 

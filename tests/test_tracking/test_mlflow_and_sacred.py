@@ -11,11 +11,11 @@ import time
 import pytest
 from importing import held, migrate
 from repos import put
-from trackers import SECRET, find_run, list_leaks, read_curves, read_tree, run_script
+from trackers import SECRET, find_run, list_leaks, list_runs, read_curves, read_tree, run_script
 
 from tracking import runs, stats
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:Stored .redacted.")]
 
 PARAMS = {
     "lr": 0.01,
@@ -53,7 +53,7 @@ for store in ("folder", "database"):
                 mlflow.log_metric("model.pt", float(value), step)
             for value in (5, 6):
                 mlflow.log_metric("unstepped", value)
-            dataset = mlflow.entities.Dataset("a set", "abc", "code", "{{}}")
+            dataset = mlflow.entities.Dataset("set", "abc", "code", "{{}}")
             mlflow.log_metric("scored", 1, step=9, dataset=dataset)
             save("../step_5.safetensors", 5)
             mlflow.log_artifact("../step_5.safetensors", "checkpoints")
@@ -124,6 +124,7 @@ for end in ("error", "interrupt"):
         experiment.run(config_updates={"end": end})
     except BaseException:
         pass
+experiment.observers[0].copy_sources = False
 experiment.run(options={"--queue": True})
 """
 
@@ -142,7 +143,7 @@ def observed(python, tmp_path_factory):
 
 
 def list_statuses():
-    return {info["description"]: info["status"] for info in map(runs.info, runs.select())}
+    return {runs.info(run)["description"]: runs.status(run) for run in list_runs()}
 
 
 @pytest.mark.parametrize("store", ["folder", "database"])
@@ -185,7 +186,7 @@ def test_mlflow_runs_are_followed(stores, python, tmp_path):
     assert len(report.changed) == 2 and len(report.unchanged) == 8
     for run in report.changed:
         info = runs.info(run)
-        assert (info["description"], info["status"]) == ("hex/renamed", "finished")
+        assert (info["description"], runs.status(run)) == ("hex/renamed", "finished")
         assert info["params"] == {"late": 1} and read_curves(run) == {"loss": [(1, 1), (2, 0.5)]}
 
 
@@ -246,12 +247,12 @@ def test_sacred_runs_come_back_equal(observed, root, monkeypatch, tmp_path):
     assert read_curves(run) == {
         "train.loss": [(10, 0.1), (20, 2), (30, math.inf)],
         "counted": [(0, 7)],
-        "won": [(100, 0.5), (200, 0.5), (300, 1)],
+        "won": [(100, 0.5), (300, 1)],  # the file does not say which value came again
     }
     created = datetime.datetime.fromisoformat(info["_created"]).timestamp()
     logged = created + stats.records(run, "train.loss").index[0].total_seconds()
     assert ended - 3000 < created < logged < ended
-    assert held(run) == [(30, 30)] and "not numbers: 'counted'" in report.notes[run]
+    assert held(run) == [(30, 30)] and "not numbers: 'counted' and 1 more" in report.notes[run]
     assert not list_leaks(root) and read_tree(old) == before and not (tmp_path / "ran").exists()
 
 

@@ -8,11 +8,20 @@ import sys
 import pytest
 from importing import held, migrate, run_command
 from repos import put
-from trackers import QUIET, SECRET, find_run, list_leaks, read_curves, read_tree, run_script
+from trackers import (
+    QUIET,
+    SECRET,
+    find_run,
+    list_leaks,
+    list_runs,
+    read_curves,
+    read_tree,
+    run_script,
+)
 
 from tracking import TrackingError, migrations, runs, stats
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:Stored .redacted.")]
 
 SCRIPT = """
 import time
@@ -95,10 +104,11 @@ def test_a_run_comes_back_equal(written, root):
         "api_key": "[redacted]",
         "long": "é" * 40_000,
     }
-    about = [info[key] for key in ("status", "tags", "group", "job_type", "note", "summary")]
-    assert about == ["failed", ["a", "b"], "g", "train", "with [redacted]", {"best": 4}]
+    about = [info[key] for key in ("tags", "group", "job_type", "note", "summary")]
+    assert runs.status(run) == "failed"
+    assert about == [["a", "b"], "g", "train", "with [redacted]", {"best": 4}]
     curves = read_curves(run)
-    assert str([(s, float(x)) for s, x in curves.pop("odd")]) == "[(0, nan), (1, -inf)]"
+    assert str([(int(s), float(x)) for s, x in curves.pop("odd")]) == "[(0, nan), (1, -inf)]"
     assert curves == {
         "loss": [(0, 0.1), (10, 1e-300)],
         "a/b/c": [(0, 2)],
@@ -121,7 +131,7 @@ def test_a_resumed_run_is_one_run(written):
     migrate(written[0])
     long, back = find_run("hex/long"), find_run("hex/back")
     assert read_curves(long) == {"loss": LONG} and runs.info(long)["params"] == {"n": 2}
-    assert held(long) == [(999, 999), (1001, 1001)] and runs.info(long)["status"] == "finished"
+    assert held(long) == [(999, 999), (1001, 1001)] and runs.status(long) == "finished"
     assert read_curves(back) == {"loss": [(10, 3), (20, 2), (25, 2)]}
 
 
@@ -129,7 +139,7 @@ def test_runs_that_share_a_folder_get_the_checkpoints_that_they_wrote(written):
     migrate(written[0] / "shared")
     assert held(find_run("go/x")) == [(0, 0), (10, 10)]
     assert held(find_run("go/y")) == [(1, 1), (11, 11), (None, 21)]
-    assert len(runs.select()) == 2
+    assert len(list_runs()) == 2
 
 
 def test_a_second_training_beside_the_first_is_a_second_run(written, tmp_path):
@@ -137,7 +147,7 @@ def test_a_second_training_beside_the_first_is_a_second_run(written, tmp_path):
     for path in [*old.rglob("best.safetensors"), old / "wandb/latest-run"]:
         path.unlink()
     shutil.rmtree(old / "out")
-    second = max(old.glob("wandb/*run-*"), key=lambda path: (path / "files").stat().st_mtime)
+    (second,) = (p.parent for p in old.glob("wandb/*/*.wandb") if b"y-run" in p.read_bytes())
     later = {second: tmp_path / "a", old / "checkpoints/step_1.safetensors": tmp_path / "b"}
     for path, aside in later.items():
         path.rename(aside)
@@ -162,19 +172,19 @@ def test_a_run_is_followed_as_it_grows_moves_and_loses_files(written, tmp_path):
     for size in (32_768, 32_771, 70_001):
         path.write_bytes(whole[:size])
         assert not migrate(old).failed
-        (run,) = runs.select()
+        (run,) = list_runs()
         counts.append(len(curve := read_curves(run)["loss"]))
-        assert curve == LONG[: len(curve)] and runs.info(run)["status"] == "killed"
+        assert curve == LONG[: len(curve)] and runs.status(run) == "killed"
     assert 0 < counts[0] == counts[1] < counts[2] < 1000
     with runs.update(run) as info:
         info["description"] = "mine"
     migrations.apply("rename", lambda run, info: stats.rename(run, "loss", "cost"))
     path.write_bytes(whole)
     (tmp_path / "aside").rename(second)
-    assert migrate(old, dry_run=True).changed == [run] and runs.info(run)["status"] == "killed"
+    assert migrate(old, dry_run=True).changed == [run] and runs.status(run) == "killed"
     assert migrate(old).changed == [run] and read_curves(run) == {"cost": LONG}
     info = runs.info(run)
-    assert (info["status"], info["description"], info["params"]) == ("finished", "mine", {"n": 2})
+    assert (runs.status(run), info["description"], info["params"]) == ("finished", "mine", {"n": 2})
     shutil.rmtree(first)
     moved = old.rename(tmp_path / "moved")
     assert migrate(moved).unchanged == [run] and read_curves(run) == {"cost": LONG}
@@ -205,7 +215,7 @@ def test_checkpoints_imported_without_wandb_gain_its_history(written, tmp_path, 
         aside.rename(old / aside.name)
         report = migrate(old)
     assert sum("pip install wandb" in problem.reason for problem in report.problems) == 1
-    assert migrate(old).changed == report.changed == runs.select()
+    assert migrate(old).changed == report.changed == list_runs()
     assert held(*report.changed) == [(5, 5)] and read_curves(*report.changed)["reward"]
 
 
@@ -243,7 +253,7 @@ run.finish()
     ]
     assert [problem for problem in report.problems if problem.path.name != "output.log"] == []
     run_command("rm", run)
-    for path in list(old.rglob("*tfevents*")):
+    for path in [*old.rglob("*tfevents*"), *old.rglob("*.safetensors")]:
         path.unlink()
     (run,) = migrate(old, afresh=True).changed
     assert read_curves(run)["charts/return"] == [(100, 0.5), (200, 0.25)]

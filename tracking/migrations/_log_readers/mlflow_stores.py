@@ -36,13 +36,13 @@ _Value = tuple[str, int, int, float]  # a metric's name, its time in millisecond
 
 def _parse_param(text: str) -> Any:
     """Returns the value whose `str` MLflow stored. Text such as `007` or `3.10` stays text."""
-    if re.fullmatch(r"-?(\d(\.\d+)?e[-+]\d\d?|inf)", text):
+    if re.fullmatch(r"-?(\d(\.\d+)?e[-+]\d\d?|inf)", text.strip()):
         return float(text)
     with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         with warnings.catch_warnings(action="ignore"):
             value = ast.literal_eval(text)
         is_plain = isinstance(value, int | float | list | tuple | dict | None)
-        if is_plain and str(value).replace(" ", "") == text.replace(" ", ""):
+        if is_plain and "".join(str(value).split()) == "".join(text.split()):
             return value
     return text
 
@@ -216,16 +216,14 @@ def _take_own_files(listing: Listing) -> dict[Path, list[Path]]:
     """Takes out the files of MLflow's own, and returns those of each run and logged model."""
     owners, owned = dict[Path, Path](), defaultdict[Path, list[Path]](list)
     for folder, paths in listing.items():
-        if folder / _META in paths and (
-            _RUN.fullmatch(folder.name) or _MODEL.fullmatch(folder.name)
-        ):
-            owners[folder] = folder
-            owned[folder].append(folder / _META)
-            paths.remove(folder / _META)
-        elif folder.parent in owners and (folder.name != "artifacts" or folder.parent not in owned):
+        is_run = _RUN.fullmatch(folder.name) and folder.parent.name != "datasets"
+        if folder.parent in owners and (folder.name != "artifacts" or folder.parent not in owned):
             owners[folder] = owners[folder.parent]
             owned[owners[folder]] += paths
             paths.clear()
+        elif folder / _META in paths and (is_run or _MODEL.fullmatch(folder.name)):
+            owners[folder], owned[folder] = folder, [folder / _META]
+            paths.remove(folder / _META)
     stores = {folder.parent.parent for folder in owned if _RUN.fullmatch(folder.name)}
     for folder, paths in listing.items():  # those of experiments, data sets and the registry
         if folder / _META in paths and any(
@@ -238,7 +236,7 @@ def _take_own_files(listing: Listing) -> dict[Path, list[Path]]:
 def _find_in_folders(listing: Listing, reasons: dict[Path, str]) -> list[TrackedRun]:
     owned, metas = _take_own_files(listing), dict[Path, _Row]()
     homes = [folder for folder in owned if _RUN.fullmatch(folder.name)]
-    outputs = (p.parent for home in homes for p in owned[home] if p.parts[-3] == "outputs")
+    outputs = (p.parent for home in homes for p in owned[home] if p.match(f"outputs/*/{_META}"))
     experiments = {home.parent for home in homes if (home.parent / _META).exists()}
     for folder in (*owned, *outputs, *experiments):
         try:

@@ -16,6 +16,8 @@ from .tracked import History, Listing, TrackedRun, flatten
 
 _RUN, _CONFIG, _METRICS, _INFO = _PARTS = "run.json", "config.json", "metrics.json", "info.json"
 _STATUSES = {"COMPLETED": "finished", "FAILED": "failed", "RUNNING": None}  # any other: killed
+# jsonpickle numbers objects in the order in which it met them, which Sacred loses by sorting keys.
+_REPEATED = "py/id"
 _TORN = "is half written or damaged"
 
 
@@ -46,7 +48,7 @@ def _describe_value(value: Any) -> Any:
         for key, item in value.items()
         if not key.startswith(("py/", "_") if "py/object" in value else "py/")
     }
-    return fields or value.get("py/object", fields if not value else "py/id")
+    return _REPEATED if "py/id" in value else fields or value.get("py/object", {})
 
 
 def _load(path: Path) -> dict[str, Any]:
@@ -100,6 +102,8 @@ def _read_history(folder: Path, offsets: dict[str, int]) -> History:
             else:
                 left_out.add(name)
     run, found.params = parts[_RUN], parts[_CONFIG]
+    if repeated := [name for name, value in flatten(found.params) if _REPEATED in repr(value)]:
+        found.problems.append(f"its param {repeated[0]!r:.60} refers to another, and not by name")
     history.status = _STATUSES.get(run["status"], "killed")
     history.ended = _parse_time(run.get("stop_time") or run.get("heartbeat")) or 0
     outcome = dict(flatten({**parts[_INFO], "result": run.get("result")}))

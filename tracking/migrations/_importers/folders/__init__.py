@@ -1,7 +1,7 @@
 """Imports folders of checkpoints, configs and logs, as training scripts leave them.
 
-`finding`, `trackers`, `series` and `sharing` sort the files into runs. For each, `following` picks the stored
-run that it goes on with, by what `comparing` has read, and writes what that run lacks.
+`finding`, `trackers`, `series` and `sharing` sort the files into runs. For each, `following` picks
+the stored run that it goes on with, by what `comparing` has read, and writes what that run lacks.
 """
 
 from __future__ import annotations
@@ -110,10 +110,11 @@ def folders(
     docs/checkpoints.md lists the files and layouts that are read.
 
     Each run of W&B, MLflow or Sacred is one run, which is known by its id wherever it moves. It has
-    the files in its folder, and those in a folder that is named by its id or name, or that one of its params names and that was written while it ran. A file beside the tracker's
-    folder goes to the only run there, or else to the only one that was going when it was written.
-    The tracker's params win over a config's, and a config above it counts only if `configs` names
-    it. docs/migrations.md says what becomes of names, tags, steps and statuses.
+    the files in its folder, and those in a folder that is named by its id or name, or that one of
+    its params names and that was written while it ran. A file beside the tracker's folder goes to
+    the only run there, or else to the only one that was going when it was written. The tracker's
+    params win over a config's, and a config above it counts only if `configs` names it.
+    docs/migrations.md says what becomes of names, tags, steps and statuses.
 
     A checkpoint named as a `temp`, `tmp`, `optimizer`, `scheduler`, `scaler`, `rng`, `examples`,
     `replay`, `buffer` or `dataset` is ignored, unless `checkpoints` matches it and has such a word.

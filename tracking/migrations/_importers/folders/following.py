@@ -32,7 +32,7 @@ _UNKEYED = "read by `step`, `timestamp` and `type` alone; `migrate jsonl --afres
 
 
 def _describe_tracked(run: Comparison) -> dict[str, Any]:
-    """Returns the keys of a run's info that its tracker gives, if that was read, without secrets."""
+    """Returns the keys of a run's info that its tracker gives, if it was read, less secrets."""
     if not (history := run.logs.history):
         return {}
     about = {key: value for key, value in history.about.items() if value}

@@ -158,7 +158,7 @@ class _Neighbours:
         is_apart = any(TRACKED not in earlier.origin for earlier in stored)
         return None if is_apart and not self._imported.isdisjoint(run.ids) else run
 
-    def share_files(self, group: Group) -> None:
+    def share_files(self, group: Group, reasons: dict[Path, str]) -> None:
         """Gives away single files, as when each training saves to the same `checkpoints`."""
         for file in [file for file in group.files if file.kind not in (CONFIG, IGNORED)]:
             ids, run = self._find_holder(file), None
@@ -170,11 +170,15 @@ class _Neighbours:
                 run = self._find_writer(file, self._by_place[group.home])
             if run:
                 self._tracked[run].files.append(file)
-            if run or ids:  # a stored run keeps it, even if its tracker's files have gone
+            elif ids:
+                reasons[file.path] = "it was imported before, with a tracker's run that is not here"
+            if run or ids:
                 group.files.remove(file)
 
 
-def _take_outer_files(groups: list[Group], tracked: dict[TrackedRun, Group], call: Call) -> None:
+def _take_outer_files(
+    groups: list[Group], tracked: dict[TrackedRun, Group], call: Call, reasons: dict[Path, str]
+) -> None:
     neighbours, claims = _Neighbours(tracked, call), defaultdict(list)
     for group in groups:
         if group.kinds:
@@ -188,7 +192,7 @@ def _take_outer_files(groups: list[Group], tracked: dict[TrackedRun, Group], cal
                 tracked[run].inherited = [*tracked[run].inherited, *group.inherited]
                 group.files = []
             else:
-                neighbours.share_files(group)
+                neighbours.share_files(group, reasons)
 
 
 def _drop_doubles(group: Group) -> None:
@@ -215,7 +219,7 @@ def find_groups(call: Call, reasons: dict[Path, str], problems: list[Problem]) -
     _drop_stale_links(tracked)
     homes = {file: home for home, group in by_home.items() for file in group.list_files(CONFIG)}
     groups = finding.join_groups(by_home, call)
-    _take_outer_files(groups, tracked, call)
+    _take_outer_files(groups, tracked, call, reasons)
     for group in tracked.values():
         _drop_doubles(group)
         # A config above a run may have been edited since, so it counts only if the user names it.
