@@ -194,6 +194,14 @@ def test_a_run_is_followed_as_it_grows_moves_and_loses_files(written, tmp_path):
     assert "trash" in migrate(moved).skipped[run] and migrate(moved, afresh=True).changed
 
 
+def test_a_checkpoint_from_long_before_a_run_is_not_its_own(written, tmp_path):
+    (start,) = copy_starts(written, old := tmp_path / "old", "aaaaaaaa")
+    os.rename(start / "files/step_5.safetensors", saved := old / "step_5.safetensors")
+    os.utime(saved, (written[1] - 86_400,) * 2)
+    migrate(old)
+    assert held(find_run("hex/first")) == [] and held(find_run("old")) == [(5, 5)]
+
+
 def test_a_damaged_block_loses_only_its_own_records(written, tmp_path):
     first, _ = copy_starts(written, tmp_path / "old", "bbbbbbbb")
     data = bytearray((path := first / "run-bbbbbbbb.wandb").read_bytes())

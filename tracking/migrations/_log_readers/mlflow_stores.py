@@ -22,6 +22,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from ..._support import decoding
+from . import keys
 from .metrics import Point
 from .tracked import History, Listing, TrackedRun
 
@@ -193,8 +194,8 @@ def _read_from_folder(folder: Path, parts: list[Path], run: _Row) -> History:
         if kind in ("params", "tags", "metrics"):
             texts[kind][name] = decoding.decode(path.read_bytes(), "replace")
     for name, text in texts["metrics"].items():
-        *lines, last = text.split("\n")
-        faulty = [len(lines) + 1] if last.strip() else []  # a step of 120 may be cut to 12
+        *lines, last = (text + "\n" * (run.get("status") in _STATUSES)).split("\n")
+        faulty = [len(lines) + 1] if last.strip() else []  # a live run's 120 may be cut to 12
         for number, fields in enumerate(map(str.split, lines), 1):
             try:  # before MLflow 1.0 there was no step, and after it may come a data set
                 if fields:
@@ -249,7 +250,7 @@ def _find_in_folders(listing: Listing, reasons: dict[Path, str]) -> list[Tracked
     )
     for folder, meta in metas.items():
         if meta.get("source_run_id"):
-            step = int(steps.get(folder.name) or 0)
+            step = keys.parse_step(steps.get(folder.name)) or 0
             models[meta["source_run_id"]].append((folder.name, meta.get("name", "model"), step))
     titles = {
         home.name: metas[home].get("run_name") or metas[home].get("name") or home.name

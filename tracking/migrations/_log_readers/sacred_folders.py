@@ -31,7 +31,8 @@ def _describe_value(value: Any) -> Any:
         if tag in value:
             return _describe_value(value[tag])
     if "py/reduce" in value:
-        name, arguments, _, items, pairs = [*_describe_value(value["py/reduce"]), *[None] * 4][:5]
+        reduced: list[Any] = [*_describe_value(value["py/reduce"]), *[None] * 4]
+        name, arguments, _, items, pairs = reduced[:5]
         if str(name).startswith("pathlib."):
             return re.sub("/+", "/", "/".join(arguments))
         if pairs:

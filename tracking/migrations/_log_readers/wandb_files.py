@@ -253,7 +253,7 @@ def find_runs(listing: Listing, reasons: dict[Path, str]) -> list[TrackedRun]:
             starts.append(_Start(path, next(r.run for r in _Records(path) if r.HasField("run"))))
         except StopIteration:
             reasons[path] = "it holds no run yet; a later import will try it again"
-        except (ValueError, OSError) as error:
+        except Exception as error:  # protobuf has kinds of its own
             reasons[path] = str(error)
     runs = defaultdict[tuple[str, str], list[list[_Start]]](list)
     for start in sorted(starts, key=lambda s: (s.run.start_time.ToMicroseconds(), s.title)):

@@ -174,7 +174,9 @@ class Comparison:
     def _find_start(self) -> int:
         """Returns the time of the first record or snapshot. An undated log has its file's time."""
         times = [snapshot.made for snapshot in (*self.plan.stored, *self.plan.writes)]
-        times += filter(None, [self.logs.found.first, self.tracked and self.tracked.started])
+        times += filter(
+            None, [self.logs.found.first, self.tracked.started if self.tracked else None]
+        )
         if not self.stored or (self.replaces and self.logs.dates):
             times += self.logs.dates
         else:

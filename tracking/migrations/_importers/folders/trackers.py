@@ -25,6 +25,7 @@ from .options import Call
 _MIN_ID = 8  # characters, in a name that no folder has by chance
 # For how many microseconds after its last record a run may save: if it has ended, and if not.
 _AFTER_END, _AFTER_SILENCE = 60_000_000, 3_600_000_000
+_BEFORE_START = 3_600_000_000  # a script may save before it starts its tracker
 
 
 def _name_checkpoint(file: File, top: Path, run: TrackedRun) -> File:
@@ -90,6 +91,13 @@ def _outline_run(run: TrackedRun) -> _Outline:
     return _Outline(0, 0, set())
 
 
+def _is_older(file: File, run: TrackedRun) -> bool:
+    """Tells whether a file is too old to be a run's. Copying can only make it seem newer."""
+    with suppress(OSError):
+        return series.stamp_file(file.path)[1] < (run.started or 0) - _BEFORE_START
+    return False
+
+
 class _Neighbours:
     """Decides which tracked run, if any, wrote the files that lie outside all of them."""
 
@@ -111,7 +119,7 @@ class _Neighbours:
     @functools.cached_property
     def _held(self) -> dict[tuple[str, str], list[str]]:
         """The ids of the stored run that has each version of a file, which may be none."""
-        held = {}
+        held = dict[tuple[str, str], list[str]]()
         for earlier in self._call.list_runs():
             known, ids = read_known_files(earlier.folder), list(earlier.origin.get(TRACKED, ()))
             held |= {(path, repr(stamp)): ids for path, stamp in known["logs"].items()}
@@ -147,7 +155,7 @@ class _Neighbours:
         held = {self._by_id.get(ids[0]) for ids in holders if ids}
         owners: set[TrackedRun | None] = {*(linked or named)}
         if group.home in self._by_place:
-            owners = {*nearest}
+            owners = {None} if any(_is_older(f, nearest[0]) for f in files) else {*nearest}
         elif not owners and all(ids is None for ids in holders):
             # A param alone may name an opponent's folder, and the time alone another script's.
             likely = [run for run in nearest if group.home.name in self._outline(run).words]
