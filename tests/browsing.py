@@ -89,7 +89,9 @@ class Tab:
 
     def lines(self):
         """Returns the last trace of each label, which is the one on top."""
-        return {t["meta"][0]: t for t in self.traces() if "meta" in t and "yaxis" not in t}
+        lines = (trace for trace in self.traces() if "meta" in trace and "yaxis" not in trace)
+        start = lambda line: line["hovertemplate"].partition("%")[0].replace("<br>", " ")  # noqa: E731
+        return {start(line) + line["meta"][0]: line for line in lines}
 
     def axis(self, name):
         """Returns the first panel's type of axis, and its range in the data's units."""

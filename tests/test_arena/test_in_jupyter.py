@@ -4,13 +4,13 @@ import math
 import queue
 import re
 import time
-from xml.etree import ElementTree
 
-import numpy as np
 import pytest
+from browsing import Tab, wait_for
 
 from arena import ArenaError, analysis
 from tracking import logs, runs, stats
+from tracking.stats import _records
 
 NASTY = '</script><img src="x"> $a^$ \\(b\\)'
 
@@ -85,21 +85,17 @@ def trained(values, *, steps=True, description="sweep", name="loss", **params):
     return run
 
 
-def charts(view):
-    pictures = re.findall("<svg.*?</svg>", view._bundle()["text/html"])
-    return [ElementTree.fromstring(picture) for picture in pictures]
-
-
-def read_off(chart):
-    """Returns each line's points, as a reader would take them from the axes' labels."""
-    scales = []
-    for axis in "xy":
-        ticks = chart.findall(f"text[@class='{axis}']")
-        values = [float(tick.text.replace("k", "e3").replace("M", "e6")) for tick in ticks]
-        scales.append(np.polyfit([float(tick.get(axis)) for tick in ticks], values, 1))
-    lines = (re.split("[ ,]", line.get("points")) for line in chart.findall("polyline"))
-    pixels = (np.array(line, float).reshape(-1, 2).T for line in lines)
-    return [np.c_[np.polyval(scales[0], xs), np.polyval(scales[1], ys)] for xs, ys in pixels]
+def show(tab, view, path):
+    """Opens a view's two outputs as a notebook would show them, and returns what updates it."""
+    outputs = []
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("IPython.display.display", lambda bundle, raw: outputs.append(bundle))
+        view._display_frame()
+    frame, feed = outputs[0]["text/html"], view._bundle()["text/html"]
+    path.write_text(f"<meta charset=utf-8>{frame}<div id=feed>{feed}</div>")
+    tab.open(path, framed=True)
+    swap = "html => feed.replaceChildren(document.createRange().createContextualFragment(html))"
+    return lambda: tab.window.evaluate(swap, view._bundle()["text/html"])
 
 
 @pytest.mark.slow
@@ -154,9 +150,9 @@ def test_a_live_view_follows_a_run_that_its_notebook_trains(notebook):
         "    stats.mean('<loss>', 0.125); logging.info('<i>half')\n"
         "view.stop()",
     )
-    (shown,) = notebook.outputs["view"]
-    for part in ("finished", "&lt;loss&gt; <b>0.125</b>", "&lt;i&gt;half"):
-        assert part in shown["data"]["text/html"]
+    frame, shown = (output["data"] for output in notebook.outputs["view"])
+    assert "<iframe" in frame["text/html"] and "&lt;i&gt;half" in shown["text/html"]
+    assert "finished\n<loss>: 0.125" in shown["text/plain"]
 
 
 @pytest.mark.slow
@@ -167,7 +163,7 @@ def test_a_live_view_follows_a_run_that_resumes(notebook):
         raise KeyboardInterrupt
     start = "from arena import analysis; view = analysis.live(every=0.02); view"
     for _ in range(2):
-        assert notebook.run("view", start) == [f"{run}: killed\nloss: 4\n"]
+        assert notebook.run("view", start)[1:] == [f"{run}: killed\nloss: 4\n"]
     count = "import threading; sum('_refresh' in t.name for t in threading.enumerate())"
     assert notebook.run("count", count) == ["1"]
 
@@ -177,50 +173,45 @@ def test_a_live_view_follows_a_run_that_resumes(notebook):
     assert notebook.run("copy", "view") == notebook.shown("view")
     with stats.to_run(run, resume_step=1):
         stats.mean("loss", 3, step=2)
-        notebook.until(lambda: notebook.shown("view") == [f"{run}: running\nloss: 3\n"])
-    notebook.until(lambda: notebook.shown("copy") == [f"{run}: finished\nloss: 3\n"])
+        notebook.until(lambda: notebook.shown("view")[1:] == [f"{run}: running\nloss: 3\n"])
+    notebook.until(lambda: notebook.shown("copy")[1:] == [f"{run}: finished\nloss: 3\n"])
 
     runs.delete(run)
-    notebook.until(lambda: "is no longer in" in notebook.shown("view")[0])
+    notebook.until(lambda: "is no longer in" in notebook.shown("view")[1])
     runs.restore(run)
-    notebook.until(lambda: "loss: 3" in notebook.shown("view")[0])
+    notebook.until(lambda: "loss: 3" in notebook.shown("view")[1])
     assert notebook.run("stop", f"view.stop(); {count}") == ["0"]
 
 
-def test_values_can_be_read_off_a_live_views_axes():
+@pytest.mark.slow
+def test_a_live_view_draws_every_channel_and_takes_updates(chromium, tmp_path):
     curves = [{0: 5, 20_000: 3, 50_000: 2.5}, {10_000: -1, 30_000: 4}]
     made = [trained(curve, lr=lr) for curve, lr in zip(curves, (0.1, 0.01), strict=True)]
-    view = analysis.live("sweep")
+    view, tab = analysis.live("sweep"), Tab(chromium.new_page())
     assert (view.run, view.runs) == (made[0], made)
     assert repr(view) == "lr=0.1: finished\nlr=0.01: finished\nloss: 2.5 (lr=0.1), 4 (lr=0.01)\n"
-    (chart,) = charts(view)
-    for points, curve in zip(read_off(chart), curves, strict=True):
-        assert points[:, 0] == pytest.approx(list(curve), abs=50)
-        assert points[:, 1] == pytest.approx(list(curve.values()), abs=0.02)
-    assert "step" in chart.itertext()
-    assert "seconds" in charts(analysis.live("sweep", by="time"))[0].itertext()
+    update, titles = show(tab, view, tmp_path / "a.html"), "#panels .xtitle"
+    lines = wait_for(tab.lines).values()
+    assert [dict(zip(line["x"], line["y"], strict=True)) for line in lines] == curves
+    assert len({line["line"]["color"] for line in lines}) == 2 and tab.text(titles) == "step"
+
     trained({0: 1}, steps=False, lr=1)
-    assert "seconds" in charts(view)[0].itertext()
-
-
-@pytest.mark.parametrize(
-    "values", [[0], [7, 7], [math.nan], [1, math.inf, 2], [-1e308, 1e308], [1e-320, 0], [1e299, 1]]
-)
-def test_any_values_can_be_drawn(values):
-    (chart,) = charts(analysis.live(trained(dict(enumerate(values)))))
-    assert not re.search(r"\b(nan|inf)\b", ElementTree.tostring(chart, "unicode"))
-    assert ("not finite" in chart.itertext()) != all(abs(value) < 1e300 for value in values)
-
-
-@pytest.mark.parametrize("by", ["step", "time"])
-@pytest.mark.parametrize(("broken", "last"), [(999, "nan"), (501, "1")])
-def test_a_nan_among_many_records_is_marked(broken, last, by):
-    with stats.to_run(run := runs.new_run()):
+    with stats.to_run(made[0]):
         for step in range(1000):
-            stats.mean("loss", math.nan if step == broken else 1, step=step)
-    view = analysis.live(run, by=by)
-    assert "not finite" in charts(view)[0].itertext()
-    assert f"loss <b>{last}</b>" in view._bundle()["text/html"]
+            stats.mean(NASTY, math.nan if step == 501 else 1, step=step)
+        stats.silent("hidden", 1)
+    update()
+    wait_for(lambda: "lr=1" in tab.lines())
+    assert [text[:4] for text in tab.page.locator(titles).all_text_contents()] == ["time", "step"]
+    assert tab.page.locator("#panels .gtitle").all_text_contents() == ["loss", NASTY]
+    (cross,) = (trace for trace in tab.traces() if "yaxis" in trace)
+    assert cross["x"] == [pytest.approx(501, abs=5)]
+
+    show(tab, analysis.live(made[1], by="time"), tmp_path / "b.html")
+    assert wait_for(tab.lines) and tab.text(titles).startswith("time")
+    extremes = [0, math.inf, -1e308, 1e308, 1e-320, math.nan]
+    show(tab, view := analysis.live(trained(dict(enumerate(extremes)))), tmp_path / "c.html")
+    assert wait_for(tab.lines) and "loss: nan" in repr(view) and tab.faults == []
 
 
 def test_a_live_view_takes_in_new_runs_and_reads_only_those_that_changed(monkeypatch):
@@ -230,12 +221,15 @@ def test_a_live_view_takes_in_new_runs_and_reads_only_those_that_changed(monkeyp
         trained({0: lr}, lr=lr)
     trained({0: 1}, description="other")
     assert "Showing 10 of 12 runs" in repr(view) and "lr=0:" not in repr(view)
-    read, real = [], stats.records
-    monkeypatch.setattr(stats, "records", lambda run, name: read.append(run) or real(run, name))
     with stats.to_run(oldest):
         assert repr(view).startswith("lr=0: running\nlr=3: finished")
-        stats.mean("loss", 0.5, step=1)
-        assert "0.5 (lr=0)" in repr(view) and set(read) == {oldest}
+        read, real = [], _records.parse_rows
+        monkeypatch.setattr(_records, "parse_rows", lambda *a: read.append(len(a[0])) or real(*a))
+        for step in (1, 2):
+            read.clear()
+            stats.mean("loss", step / 4, step=step)
+            assert f"{step / 4} (lr=0)" in repr(view)
+        assert set(read) == {32}  # the bytes of one record
     with pytest.raises(ArenaError, match="by is 'time' or 'step'"):
         analysis.live(by="flops")
 
@@ -247,7 +241,7 @@ def test_a_live_view_keeps_text_as_text():
             logging.info(text)
     view = analysis.live(made, tail=2)
     page = view._bundle()["text/html"]
-    assert "<img" not in page and "</script" not in page and "mathjax_ignore" in page
+    assert "<img" not in page and page.count("</script") == 1 and "mathjax_ignore" in page
     log = re.sub(
         r"\S+ INFO root: ", "", html.unescape(re.search("(?s)<pre.*?>(.*)</pre>", page)[1])
     )

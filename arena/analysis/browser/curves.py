@@ -13,6 +13,8 @@ from tracking._shared import follow_points
 from ..data import traces, x_axes
 from ..data.channel_data import ComputeScale, Points
 
+_LARGEST = 1e300  # past which a value counts as infinite, since no axis could span it
+
 
 def make_buckets(points: Points) -> Points:
     """Returns points as buckets of one record each.
@@ -21,7 +23,7 @@ def make_buckets(points: Points) -> Points:
     `count` their number. `broken` counts its NaNs and infinities. So a thinned curve keeps its
     spikes, and can still be smoothed.
     """
-    finite = np.isfinite(points["value"])
+    finite = np.abs(points["value"]) < _LARGEST
     values = points["value"] if finite.all() else np.where(finite, points["value"], np.nan)
     return (
         points

@@ -56,6 +56,7 @@ def _list_columns(table: pd.DataFrame, rows: pd.DataFrame, asked: list[Any]) -> 
         {
             "name": str(name),
             "shown": name in ("status", *shown),
+            "isParam": name in rows.attrs["params"],
             "isSeed": _labels.is_seed(str(name)),
             "values": list(map(encode_cell, values[name])),
         }

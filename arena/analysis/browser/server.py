@@ -5,12 +5,14 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import json
+import os
 import platform
 import secrets
+import socket
 import time
 from typing import Any
 
-from tornado import httpserver, netutil, web, websocket
+from tornado import httpserver, web, websocket
 
 from tracking import TrackingError
 from tracking import _console as console
@@ -111,9 +113,11 @@ class _Socket(_Guarded, websocket.WebSocketHandler):
 
 async def _serve_site(site: _Site, port: int) -> None:
     try:
-        sockets = netutil.bind_sockets(port, _ADDRESS)
+        listener = socket.create_server((_ADDRESS, port))
     except OSError as error:
-        raise ArenaError(f"Cannot listen on port {port}: {error.strerror}; give another.") from None
+        raise ArenaError(
+            f"Cannot listen on port {port}: {os.strerror(error.errno or 0)}; give another."
+        ) from None
     shared = {"site": site}
     application = web.Application(
         [("/", _Page, shared), ("/feed", _Socket, shared)],
@@ -123,8 +127,9 @@ async def _serve_site(site: _Site, port: int) -> None:
         websocket_ping_interval=30,  # which keeps an idle tunnel open
         websocket_ping_timeout=0,
     )
-    httpserver.HTTPServer(application, max_body_size=1_000).add_sockets(sockets)
-    port = sockets[0].getsockname()[1]
+    listener.setblocking(False)
+    httpserver.HTTPServer(application, max_body_size=1_000).add_socket(listener)
+    port = listener.getsockname()[1]
     print(f"http://{_ADDRESS}:{port}/?token={site.token}")
     print(f"From another machine, first run: ssh -N -L {port}:{_ADDRESS}:{port} {platform.node()}")
     print("Press Ctrl-C to stop.", flush=True)

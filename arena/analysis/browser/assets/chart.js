@@ -10,26 +10,39 @@ const plotlyLoaded = (async () => {
   document.head.append(makeElement("script", { textContent: source }));
 })();
 
-// Returns the range of what is drawn in a stretch of the x axis, which Plotly would not fit to.
-function measureHeights(traces, [from, to]) {
+// Returns the least and the greatest of what is drawn on an axis, within a stretch of x.
+function measureExtent(traces, axis, isLog, [from, to] = [-Infinity, Infinity]) {
   let [low, high] = [Infinity, -Infinity];
-  for (const { x, y } of traces.filter((trace) => !trace.yaxis)) {
-    y.forEach((value, i) => {
-      if (x[i] >= from && x[i] <= to && Number.isFinite(value) && (value > 0 || !view.logY)) [low, high] = [Math.min(low, value), Math.max(high, value)];
+  for (const trace of traces.filter(({ yaxis }) => !yaxis)) {
+    trace[axis].forEach((value, i) => {
+      if (trace.x[i] >= from && trace.x[i] <= to && Number.isFinite(value) && (value > 0 || !isLog)) (low = Math.min(low, value)), (high = Math.max(high, value));
     });
   }
+  return [low, high];
+}
+
+// Plotly would fit the y axis to the whole of each curve, though the x axis is zoomed.
+function fitHeights(traces, stretch) {
+  const [low, high] = measureExtent(traces, "y", view.logY, stretch);
   const margin = view.logY ? (high / low) ** 0.05 : (high - low) * 0.05;
   return low < high ? (view.logY ? [low / margin, high * margin] : [low - margin, high + margin]) : null;
 }
 
-function layOutAxis(text, isLog, zoom) {
-  const [low, high] = zoom && !(isLog && zoom[1] <= 0) ? zoom.map((end) => (!isLog ? end : end > 0 ? Math.log10(end) : null)) : [null, null];
+// Left to itself, a log axis labels both 0.5 and 50 as "5". Written in full, fewer labels fit.
+function chooseLogTicks([low, high]) {
+  const decades = Math.log10(high / low);
+  if (decades > 2.4) return { dtick: Math.ceil(decades / 7), exponentformat: "power", minexponent: 4 };
+  return { tickformat: ",.7~g", ...(decades > 0.85 ? { dtick: "D2" } : { nticks: 5 }) };
+}
+
+function layOutAxis(traces, axis, text, isLog, zoom) {
+  const extent = isLog && measureExtent(traces, axis, true);
+  const shown = !isLog || zoom?.[0] > 0 ? zoom : zoom?.[1] > 0 ? [Math.min(extent[0], zoom[1] / 10), zoom[1]] : null;
   return {
     title: { text: escapeText(shortenText(text, 52)), standoff: 6 },
     type: isLog ? "log" : "linear",
-    ...(high === null ? { autorange: true } : { range: [low, high], autorange: low === null && "min" }),
-    // Left to itself, a log axis labels both 0.5 and 50 as "5".
-    ...(isLog ? { tickformat: ",.7~g" } : { exponentformat: "power", minexponent: 7, separatethousands: true }),
+    ...(shown ? { range: shown.map((end) => (isLog ? Math.log10(end) : end)), autorange: false } : { autorange: true }),
+    ...(isLog ? chooseLogTicks(shown ?? extent) : { exponentformat: "power", minexponent: 7, separatethousands: true }),
     gridcolor: "#ececec", zeroline: false, showline: true, linecolor: "#999", automargin: true,
   };
 }
@@ -37,7 +50,7 @@ function layOutAxis(text, isLog, zoom) {
 function layOutPanel({ channel, title, zoomKeys, x, logX }, { traces, zero }) {
   const isAmongOthers = view.choice.channels.length > 1;
   const across = state.zooms.get(zoomKeys.x);
-  const up = state.zooms.get(zoomKeys.y) ?? (across && measureHeights(traces, across));
+  const up = state.zooms.get(zoomKeys.y) ?? (across && fitHeights(traces, across));
   const heading = isAmongOthers ? [channel.name, title].filter(Boolean).join(", ") : title;
   return {
     title: { text: escapeText(shortenText(heading, 50)), font: { size: 14 } },
@@ -47,8 +60,8 @@ function layOutPanel({ channel, title, zoomKeys, x, logX }, { traces, zero }) {
     // The zero point's error, across the whole panel.
     shapes: zero && !view.logY ? [{ type: "rect", xref: "paper", x0: 0, x1: 1, y0: -2 * zero, y1: 2 * zero, layer: "below", fillcolor: "rgba(0,0,0,0.07)", line: { width: 0 } }] : [],
     hovermode: "closest",
-    xaxis: layOutAxis(new Map([...store.axes, ...(channel.axes ?? [])]).get(x) ?? x, logX, across),
-    yaxis: { ...layOutAxis(isAmongOthers && !channel.rating ? "" : channel.label, view.logY, up), zeroline: Boolean(channel.rating), zerolinecolor: "#555" },
+    xaxis: layOutAxis(traces, "x", new Map([...store.axes, ...(channel.axes ?? [])]).get(x) ?? x, logX, across),
+    yaxis: { ...layOutAxis(traces, "y", isAmongOthers && !channel.rating ? "" : channel.label, view.logY, up), zeroline: Boolean(channel.rating), zerolinecolor: "#555" },
     yaxis2: { overlaying: "y", range: [0, 1], visible: false, fixedrange: true },
   };
 }

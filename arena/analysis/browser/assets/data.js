@@ -66,8 +66,11 @@ function groupRuns(columns, runs) {
 
 const sortGroups = (groups) => groups.sort((a, b) => a.values.reduce((found, value, i) => found || compareValues(value, b.values[i]), 0));
 
-const describeValues = (columns, values) =>
-  columns.map((column, i) => (column === RUN ? values[i] : `${column.name}=${formatValue(values[i], 6)}`)).join(" ");
+// A param that a run lacks is left out, unless it lacks them all.
+function describeValues(columns, values) {
+  const words = columns.map((column, i) => (column === RUN ? values[i] : `${column.name}=${formatValue(values[i], 6)}`));
+  return words.filter((_, i) => values[i] != null || values.every((value) => value == null)).join(" ");
+}
 
 const findColumn = (name) => (name === "run" ? RUN : store.columns.find((column) => column.name === name));
 

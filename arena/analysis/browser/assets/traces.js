@@ -59,7 +59,7 @@ function makeLine(points, label, { colour, dash, width, axis, isSmoothed }) {
     line: { color: colour, dash, width },
     marker: { size: 5, color: colour },
     meta: [shortenText(label, 80), axis].map(escapeText),
-    hovertemplate: `%{meta[0]}<br>%{meta[1]} %{x:${across}}: <b>%{y:${up}}</b>${isSmoothed ? " smoothed" : ""}${text ? "%{text}" : ""}<extra></extra>`,
+    hovertemplate: `${points.seeds ? `mean of ${points.seeds} seeds, such as<br>` : ""}%{meta[0]}<br>%{meta[1]} %{x:${across}}: <b>%{y:${up}}</b>${isSmoothed ? " smoothed" : ""}${text ? "%{text}" : ""}<extra></extra>`,
   };
 }
 
@@ -94,11 +94,12 @@ function explainMean(lines, mean, axis) {
   const holed = mean && lines.find(({ x, y }) => x.some((at, i) => at > from && at < to && Number.isNaN(y[i])));
   const name = ({ run }) => shortenText(run.label, 60);
   const status = findColumn("status").of(short.run);
+  const isThinned = short.count?.[short.x.indexOf(to)] > 1 || (short.count && short.broken.includes(to));
   const fate = short.x.at(-1) > to ? "turns NaN or infinite after" : status === "running" ? "has only reached" : `${status === "finished" || status === "new" ? "ends" : status === "killed" ? "was killed" : status} at`;
   const causes = to === -Infinity ? [`${name(short)} has no finite value`] : [
     (!mean || from - start > OUTLASTS * (end - start)) && `${name(late)} starts at ${axis} ${formatPlace(from)}`,
     holed && `${name(holed)} has NaNs`,
-    (!mean || end - to > OUTLASTS * (end - start)) && `${name(short)} ${fate} ${axis} ${formatPlace(to)}`,
+    (!mean || end - to > OUTLASTS * (end - start)) && `${name(short)} ${fate} ${isThinned ? "about " : ""}${axis} ${formatPlace(to)}`,
   ];
   return causes.filter(Boolean);
 }
@@ -147,7 +148,7 @@ function tracePanel({ channel, x: axis, logX }, curves, look) {
       if (curve.stderr) addBand(lines[i].kind, { ...lines[i], half: lines[i].error.map((error) => 2 * error) });
     });
     if (mean) {
-      above.push(makeLine(mean, `mean of ${mean.seeds} seeds, such as ${seeds[0].run.label}`, pen));
+      above.push(makeLine(mean, seeds[0].run.label, pen));
       addBand("seeds", mean);
     }
     if (new Set(seeds.map(({ run }) => run.seed)).size > 1) causes.push(...explainMean(lines, mean, axis));

@@ -15,8 +15,8 @@ const countGroups = (columns, runs) => groupRuns(columns, runs).length;
 // Returns the params that differ among runs which the `used` columns draw alike. Seeds do not count.
 function listUntold(used, runs) {
   const recipes = [...new Map(runs.map((run) => [run.recipe, run])).values()];
-  const params = store.columns.filter(({ name, shown, isSeed }) => shown && !isSeed && !["status", "tags"].includes(name));
-  const rank = (column) => (column.name === "description" ? 2 : holdsNumbers(column) ? 0 : 1);
+  const params = store.columns.filter(({ shown, isParam, isSeed }) => shown && isParam && !isSeed);
+  const rank = (column) => (column.name === "description" ? 3 : recipes.some((run) => column.of(run) == null) ? 2 : holdsNumbers(column) ? 0 : 1);
   const found = [];
   let count = countGroups(used, recipes);
   for (const column of params.sort((a, b) => rank(a) - rank(b))) {
@@ -26,36 +26,47 @@ function listUntold(used, runs) {
   return found;
 }
 
-// Returns the columns for colours, dashes and panels. A filter keeps those that its runs have, so that
-// curves keep their looks, and any that this leaves idle go to the params in which its runs differ.
+// Returns all the runs of some runs' experiments: those with the same params, or the same description.
+function findExperiments(runs) {
+  const game = findColumn("game");
+  const params = store.columns.filter(({ isParam }) => isParam);
+  const listMarks = (run) =>
+    (run.marks ??= [params.map((column) => column.of(run) == null), run.facts.find(([key]) => key === "description") ?? ""].map((mark) => JSON.stringify([game.of(run), mark])));
+  const marks = new Set(runs.flatMap(listMarks));
+  return store.runs.filter((run) => listMarks(run).some((mark) => marks.has(mark)));
+}
+
+// Returns the columns for some runs' colours, dashes and panels, and their bands. Those that were left to
+// the page are chosen for whole experiments, so that curves keep their looks as a filter narrows. One that
+// the filter leaves idle then goes to a param in which the curves would otherwise look alike.
 function chooseGroups(runs) {
   const { opening } = store;
-  // A pasted link may name a column that these runs lack.
-  const findChosen = (key) => {
-    const columns = state[key]?.split("\n").filter(Boolean).map(findColumn);
-    return key === "band" || columns?.includes(undefined) ? undefined : columns;
-  };
-  const isFree = (key) => !findChosen(key) && opening.free.includes(key) && runs.length < store.runs.length;
-  const pick = (key) => {
-    const columns = findChosen(key) ?? [opening[key]].flat().map(findColumn).filter(Boolean);
-    return isFree(key) ? columns.filter((column) => isHeld(column, runs)) : columns;
-  };
-  const groups = { panel: pick("panel"), color: pick("color"), style: pick("style") };
-  const findUntold = () => listUntold([findColumn("game"), ...Object.values(groups).flat()], runs);
-  if (isFree("color") && countGroups(groups.color, runs) === 1) {
-    const [first] = findUntold();
-    if (first) groups.color = [first];
+  const experiments = findExperiments(runs);
+  const isApart = experiments.length < store.runs.length;
+  const groups = {};
+  const free = new Set(opening.free);
+  for (const key of ["panel", "color", "style"]) {
+    const usual = [opening[key]].flat().map(findColumn).filter((column) => column && isHeld(column, runs));
+    groups[key] = free.has(key) && isApart ? usual.filter((column) => countGroups([column], experiments) > 1).slice(0, 1) : usual;
   }
-  if (isFree("style") && countGroups(groups.style, runs) === 1) {
-    const dashable = findUntold().find((column) => countGroups([column], runs) <= MOST_DASHES);
-    if (dashable) groups.style = [dashable];
+  const findUntold = (among) => listUntold([findColumn("game"), ...Object.values(groups).flat()], among);
+  for (const among of [isApart && experiments, runs.length < experiments.length && runs].filter(Boolean)) {
+    for (const [key, most] of [["color", Infinity], ["style", MOST_DASHES]]) {
+      const found = free.has(key) && countGroups(groups[key], among) === 1 && findUntold(among).find((column) => countGroups([column], among) <= most);
+      if (found) groups[key] = [found];
+    }
+    const more = [...groups.color, ...findUntold(among)];
+    if (free.has("color") && countGroups(more, among) <= MOST_COLOURS) groups.color = more;
   }
   const hasSeeds = ({ members }) => store.columns.some((column) => column.isSeed && countGroups([column], members) > 1);
-  const countSeeded = () => groupRuns([{ of: (run) => run.recipe }], runs).filter(hasSeeds).flatMap(({ members }) => members).length;
-  const usualBand = !isFree("band") ? opening.band : countSeeded() > runs.length / 2 ? "seeds" : "relative";
-  const band = Object.hasOwn(BANDS, state.band) ? state.band : usualBand;
-  if (isFree("color") && !groups.color.length && band !== "seeds") groups.color = [RUN];
-  return { ...groups, band };
+  const seeded = groupRuns([{ of: (run) => run.recipe }], experiments).filter(hasSeeds).flatMap(({ members }) => members);
+  const usualBand = !(free.has("band") && isApart) ? opening.band : seeded.length > experiments.length / 2 ? "seeds" : "relative";
+  if (free.has("color") && isApart && !groups.color.length && usualBand !== "seeds") groups.color = [RUN];
+  for (const key of Object.keys(groups)) {
+    const chosen = state[key]?.split("\n").filter(Boolean).map(findColumn);
+    if (chosen && !chosen.includes(undefined)) groups[key] = chosen; // a pasted link may be of other runs
+  }
+  return { ...groups, band: Object.hasOwn(BANDS, state.band) ? state.band : usualBand };
 }
 
 // Returns the menu's entries: each channel that some runs have, and then groups of those.
@@ -114,7 +125,8 @@ function deriveView() {
   const choice = [state.channel, opened].map((key) => choices.find((each) => each.key === key)).find(Boolean) ?? choices[0] ?? { channels: [] };
   const conditions = findColumn("conditions");
   if (conditions) conditions.of = (run) => (choice.channels[0]?.conditionsOf ? choice.channels[0].conditionsOf(run) : conditions.values[run.place]);
-  const groups = chooseGroups(listed);
+  const holders = listed.filter((run) => choice.channels.some((channel) => channel.has(run)));
+  const groups = chooseGroups(holders.length ? holders : listed);
   const used = new Set([groups.color, groups.style, groups.panel].flat());
   const matters = (column) => used.has(column) || ["status", "tags"].includes(column.name) || countGroups([column], listed) > 1;
   return {
