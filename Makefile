@@ -54,6 +54,7 @@ lint: .venv/installed-dev
 bench: bench-arena bench-games bench-play bench-tracking bench-ratings
 	$(BIN)/python benchmarks/plot_speed.py
 	$(BIN)/python benchmarks/page_speed.py
+	$(BIN)/python benchmarks/serve_speed.py
 	$(BIN)/python benchmarks/queue_speed.py
 	$(BIN)/python benchmarks/attempts_speed.py
 	$(BIN)/python benchmarks/snapshot_memory.py

@@ -245,7 +245,7 @@ def _find_column(data: pd.DataFrame, param: str | None) -> str | None:
 
 def _count_groups(runs: pd.DataFrame, keys: list[Any]) -> int:
     """Returns the number of groups that some columns split the runs into. None is no column."""
-    return len(split_rows(runs, named)) if (named := [k for k in keys if k]) else 1
+    return len(set(zip(*(normalise_cells(runs[key]) for key in keys if key), strict=True))) or 1
 
 
 def _list_untold(runs: pd.DataFrame, varied: list[str], used: list[Any]) -> list[str]:

@@ -84,7 +84,8 @@ function decodeBytes(base64) {
 // An array's first byte is the size of its floats.
 function decodeArray(base64) {
   const bytes = decodeBytes(base64);
-  return Array.from(new (bytes[0] === 4 ? Float32Array : Float64Array)(bytes.slice(1).buffer));
+  const floats = new (bytes[0] === 4 ? Float32Array : Float64Array)(bytes.slice(1).buffer);
+  return Array.from(floats, (value) => (Math.abs(value) < 1e-300 ? 0 : value)); // Plotly cannot scale an axis to less
 }
 
 // Adds a batch of points to the channels' curves. A curve is a function, so that only those that are

@@ -72,14 +72,20 @@ function traceCurve(curve, { smooth, band, logX }) {
   return { ...traced, y };
 }
 
+// Tells whether a curve is thinned so far that the zigzag of its lows and highs would look like a pattern.
+const isCoarse = ({ x, low }) => Boolean(low) && x.length < 250;
+
 // Returns the line through a curve's records. If it is thinned, it visits each point's lowest and highest.
+// A coarse one goes through the means, and visits only its spikes.
 function traceRecords(curve) {
   const { x, y, low, high, count } = curve;
   if (!low) return curve;
+  const spreads = y.map((_, i) => high[i] - low[i]).filter((_, i) => count[i] > 1).sort((a, b) => a - b);
   const line = { x: [], y: [], count: [] };
-  y.forEach((_, i) => {
-    const falls = y[Math.max(i - 1, 0)] > y[Math.min(i + 1, y.length - 1)];
-    for (const value of count[i] < 2 ? [y[i]] : falls ? [high[i], low[i]] : [low[i], high[i]]) {
+  y.forEach((mean, i) => {
+    const ends = y[Math.max(i - 1, 0)] > y[Math.min(i + 1, y.length - 1)] ? [high[i], low[i]] : [low[i], high[i]];
+    const isSpike = high[i] - low[i] > 2 * spreads[spreads.length >> 1];
+    for (const value of count[i] < 2 ? [mean] : !isCoarse(curve) ? ends : isSpike ? [mean, ...ends, mean] : [mean]) {
       line.x.push(x[i]), line.y.push(value), line.count.push(count[i]);
     }
   });

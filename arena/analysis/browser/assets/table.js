@@ -16,7 +16,7 @@ function listColumns() {
 
 function sortRuns(columns) {
   const by = columns.find((column) => keyOf(column) === state.sort);
-  if (!by) return view.matched;
+  if (!by) return view.matched.length > TICKED_AT_FIRST ? view.matched.toReversed() : view.matched; // so that the ticked show
   // A run with no value, or with NaN for a metric, comes last in either direction.
   const isAbsent = (run) => by.of(run) == null || (by.metric === true && typeof by.of(run) !== "number");
   return view.matched.toSorted((a, b) => isAbsent(a) - isAbsent(b) || (state.descending ? -1 : 1) * compareValues(by.of(a), by.of(b)));

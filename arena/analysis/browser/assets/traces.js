@@ -41,7 +41,7 @@ const formatPlace = (value) => (isCount(value) ? value.toLocaleString("en") : fo
 function describePoints({ y, raw = y, stderr, snapshot, count }, isSmoothed) {
   if (!stderr && !count) return null;
   return y.map((_, i) => {
-    if (count?.[i] > 1) return `<br>from ${count[i].toLocaleString("en")} records around here`;
+    if (count?.[i] > 1) return `<br>from ${count[i]} records around here`;
     if (!stderr) return "";
     const error = Number.isFinite(stderr[i]) ? ` ± ${formatValue(stderr[i], 2)}` : "";
     return `${isSmoothed ? `<br>unsmoothed: ${formatValue(raw[i], 6)}` : ""}${error}${Number.isFinite(snapshot?.[i]) ? `<br>snapshot ${snapshot[i]}` : ""}`;
@@ -130,6 +130,7 @@ function tracePanel({ channel, x: axis, logX }, curves, look) {
     };
     seeds.forEach((curve, i) => {
       const { label } = curve.run;
+      if (isCoarse(curve)) keys.add("Points are means of many records");
       if (curve.broken.length) {
         above.push(makeMarks(curve, colour, axis));
         keys.add("✕ NaN or infinite");
