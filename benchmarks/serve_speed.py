@@ -109,7 +109,7 @@ def time_first_chart(browser, command, open_page):
 
 
 def time_points(browser, live):
-    """Returns the seconds that each of 20 points took to be drawn, from the page's first chart on."""
+    """Returns the seconds that each of 20 points took to be drawn, from the first chart on."""
     is_drawn = "x => document.querySelector('#panels > div').data.some((t) => t.x.at(-1) === x)"
     with contextlib.ExitStack() as stack, stats.to_run(live[0]):
         for run in live[1:]:
@@ -181,21 +181,15 @@ def main(folder):
             [time_first_chart(browser, *each) for each in tools.values()] for _ in range(REPEATS)
         ]
         ours, peers = np.median(rounds, axis=0)
-        for i, start in enumerate(["the command's start", "opening the address"]):
-            print(
-                f"First chart from {start}: {ours[i]:.1f} s, and TensorBoard's {peers[i]:.1f} s: {peers[i] / ours[i]:.1f}x"
-            )
+        for start, a, b in zip(["starting", "opening the address"], ours, peers, strict=True):
+            print(f"First chart from {start}: {a:.1f} s, and TensorBoard's {b:.1f} s: {b / a:.1f}x")
         delays = time_points(browser, live)
-    print(
-        f"A point is drawn in {np.median(delays):.1f} s, and at worst {max(delays):.1f} s (target 3 s)"
-    )
+    print(f"A point is drawn in {np.median(delays):.1f} s, and at worst {max(delays):.1f} s")
     histories, counts = (1, 500_000), (0, 10, 1_000, 10_000)
     costs = time_refreshes(live, histories, counts)
     for (history, new), (ms, size) in costs.items():
-        past = "short" if history == 1 else f"{history:,}-step"
-        print(
-            f"Refresh of {LIVE} {past} runs, {new * LIVE * len(CHANNELS):,} new points: {ms:.1f} ms, {size:.1f} kB"
-        )
+        past, points = "short" if history == 1 else "long", new * LIVE * len(CHANNELS)
+        print(f"Refresh of {LIVE} {past} runs, {points:,} new points: {ms:.1f} ms, {size:.1f} kB")
     growth = costs[histories[1], 10][0] / costs[histories[0], 10][0]
     return any(ours > peers) or max(delays) > 3 or growth > 1.5
 
