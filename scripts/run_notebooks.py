@@ -1,6 +1,7 @@
 """Runs each notebook in an empty store, and saves it with its outputs."""
 
 import os
+import re
 import tempfile
 from pathlib import Path
 
@@ -15,7 +16,7 @@ if __name__ == "__main__":
             nbclient.execute(notebook, cwd=folder, record_timing=False, coalesce_streams=True)
         for output in (output for cell in notebook.cells for output in cell.get("outputs", [])):
             # The run browser is megabytes, and shows only once its cell has been run or trusted.
-            if "<iframe" in output.get("data", {}).get("text/html", ""):
+            if re.search("<iframe|postMessage", output.get("data", {}).get("text/html", "")):
                 del output.data["text/html"]
         nbformat.write(notebook, path)
         print(path.name)

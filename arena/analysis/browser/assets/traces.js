@@ -24,7 +24,8 @@ function assignLooks() {
   const group = (columns, most) => {
     const alike = store.runs.filter((run) => columns.every((column) => column.of(run) != null));
     const tries = [store.runs, [...new Set([...alike, ...view.listed])], view.listed];
-    return sortGroups(groupRuns(columns, tries.find((runs) => countGroups(columns, runs) <= most) ?? view.ticked));
+    const groups = groupRuns(columns, tries.find((runs) => countGroups(columns, runs) <= most) ?? view.ticked);
+    return columns[0] === RUN && groups.length <= most ? groups : sortGroups(groups); // so that a new run moves no other's
   };
   const [colours, dashes] = [group(view.color, MOST_COLOURS), group(view.style, MOST_DASHES)];
   colours.forEach((each, i) => (each.colour = colours.length > MOST_COLOURS ? pickShade(i / (colours.length - 1)) : DISTINCT[i]));
