@@ -125,8 +125,8 @@ def _draft_run(
     return f"{now:%Y%m%d-%H%M%S}-{run_id[:10]}-{safe}".removesuffix("-"), run_info
 
 
-def _create_run(name: str, data: bytes) -> bool:
-    """Makes a run's folder appear whole. It returns False if another rank has done so first."""
+def _create_run(name: str, data: bytes) -> None:
+    """Makes a run's folder appear whole, unless another rank has done so first."""
     folder = layout.root(create=True) / "runs" / name
     with disk.scratch(folder.parent) as draft:
         draft.mkdir(parents=True)
@@ -134,11 +134,9 @@ def _create_run(name: str, data: bytes) -> bool:
         try:
             os.rename(draft, folder)
         except OSError:
-            if folder.exists():
-                return False
-            raise
+            if not folder.exists():
+                raise
     layout.mark_run_for_job(folder)
-    return True
 
 
 def start(
@@ -149,15 +147,17 @@ def start(
     The run is then `finished`; or `failed` after an uncaught error, whose traceback goes in its
     log, or an exit status other than 0; or `killed` by Ctrl-C or a signal that the program does not
     handle. Only with glibc, as on most Linux systems, is the status of a `sys.exit` seen. In
-    IPython, the last cell that logged to the run decides.
+    IPython, the last cell that logged to the run decides, and a step that a later cell logs again
+    shows only its new value.
 
     Starting another run in the same thread ends this one. A thread that has started none logs to
     the main thread's, and forked workers inherit it. The run's log gets the `logging` records of
     level INFO and above that reach the root logger, whose level it leaves alone.
 
-    Under `torchrun`, each rank's nth call opens the same run, which has rank 0's params, and no
-    rank waits for another. When `torchrun` restarts its ranks, or Slurm requeues a job, a call
-    with the same description and params as before continues its run, as a new attempt.
+    Under `torchrun`, each rank's nth call with a description opens the same run, which has the
+    lowest rank's params, and no rank waits for another. When `torchrun` restarts its ranks, or
+    Slurm requeues a job, a call continues its earlier run as a new attempt, if that is unfinished
+    and is the launch's only run with that description and those params.
 
     Args:
         suffix: As for `new_run`.
@@ -167,11 +167,15 @@ def start(
         **keys: As for `new_run`.
 
     Returns:
-        The run's name, as a string that has a little more. `config` has the params as they were
-        given, by key or attribute, and stores changes to them. `log` is `stats.log` for this run,
-        and `name` is the plain string. `finish(exit_code=None)` or `close()` ends the run at once,
-        as does the end of a `with` block on it; while an error is being handled, that error gives
-        the status. `flush()` does nothing, since nothing is buffered.
+        The run's name, as a string that has a little more. `log` is `stats.log` for this run, and
+        `name` is the plain string. `finish(exit_code=None)` or `close()` ends the run at once, as
+        does the end of a `with` block on it; while an error is being handled, that error gives the
+        status. `flush()` does nothing, since nothing is buffered.
+
+        `config` is a dict of the params as they were given, which are also its attributes. A change
+        to it is stored at once. One inside a param, as by `config.layers.append(8)`, is stored at
+        a channel's first record, at the end of a cell or the run, or else within 15 seconds. A copy
+        or a pickle of it stores nothing.
 
     Example:
         ```python
@@ -196,13 +200,15 @@ def start(
     folder, own = home / plan.name, own | plan.identity
     if name in redaction.remembered:
         redaction.remembered[plan.name] = redaction.remembered.pop(name)
-    made = plan.identity and _create_run(plan.name, redaction.dumps(own, "info", own))
-    if plan.identity and not made and rank == 0:
-        with disk.hold_lock(folder, "info"):
-            theirs, stamps = catalog.read_with_stamps(folder)
-            merged = theirs | own | {"params": theirs["params"] | own["params"]}
-            catalog.write(folder, merged, stamps)
+    if plan.identity:
+        _create_run(plan.name, redaction.dumps(own, "info", own))
     launches.leave_marks(folder, own, rank)
+    if plan.identity and rank is not None:
+        with disk.hold_lock(folder, "info"):
+            if launches.is_leader(folder, rank):
+                theirs, stamps = catalog.read_with_stamps(folder)
+                merged = theirs | own | {"params": theirs["params"] | own["params"]}
+                catalog.write(folder, merged, stamps)
     return open_runs.open_run(folder, plan.attempt, params, rank)
 
 
@@ -211,7 +217,8 @@ def resolve(run: str | int) -> str:
 
     Args:
         run: A run's name, a unique part or glob of one, or a position in order of creation: 0 is
-            the oldest run, and -1 the newest.
+            the oldest run, and -1 the newest. If no name matches, a description that only one run
+            has will do. Every call that takes one run takes these.
 
     Returns:
         The name, which is also that of the run's folder.

@@ -53,6 +53,30 @@ def test_calls_are_counted_and_a_resumed_run_counts_on():
     assert curve(run, "x") == [(0, 0), (1, 1), (2, 7)]
 
 
+def test_steps_are_counted_as_wandb_counts_them(run):
+    rng, current = np.random.default_rng(0), 0
+    for i in range(100):
+        step = rng.choice([None, None, current, current + 7])
+        commit = rng.choice([None, None, True, False])
+        stats.log({str(i): i}, step, commit=commit)
+        current = step or current
+        assert curve(run, str(i)) == [(current, i)]
+        current += bool(commit or (commit is None and step is None))
+
+
+def test_a_call_with_no_step_joins_the_last_but_never_averages_a_name():
+    run = runs.new_run()
+    for attempt, first in enumerate((0, 1)):
+        with stats.to_run(run):
+            for i in range(first, 3):
+                stats.log({"loss": i}, step=100 * i), stats.log({"val": 10 * attempt + i})
+    assert curve(run, "val") == [(0, 0), (100, 11), (200, 12)]
+    with stats.to_run(run):
+        stats.log({"a": {"b": 1}}, step=300), stats.log({"c": 1}, step=300)
+        stats.log({"a/b": 2}, commit=False), stats.log({"a/b": 3})
+    assert curve(run, "a/b") == [(300, 1), (301, 2), (302, 3)]
+
+
 def test_threads_never_take_one_step_twice(run):
     work = [
         threading.Thread(target=lambda: [stats.log({"x": 1.0}) for _ in range(500)])

@@ -1,12 +1,15 @@
 import argparse
+import copy
 import dataclasses
 import io
+import json
 import os
 import pickle
 import signal
 import socket
 import subprocess
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -14,6 +17,9 @@ import torch
 from PIL import Image
 
 from tracking import TrackingError, files, logs, maintenance, runs, stats, storage
+from tracking._cli.listing import summarize_channels
+from tracking._store.runs import liveness
+from tracking.cards import _facts
 from tracking.stats._reading import read_last_value
 
 HEAD = "import logging, os, signal, sys, time\nfrom tracking import runs, stats\n"
@@ -149,6 +155,77 @@ def test_the_config_has_the_values_as_given_and_the_run_is_a_name():
         runs.start(config=given)
 
 
+@pytest.mark.usefixtures("quick_runs")
+def test_the_stored_params_are_those_of_the_runs_own_config():
+    given = {"envs": 8, "opt": {"b": 1}, "layers": [1]}
+    with runs.start(params=given) as run:
+        config = run.config
+        assert json.loads(json.dumps(config)) == vars(argparse.Namespace(**vars(config))) == given
+        pickled = pickle.loads(pickle.dumps(config))
+        for other in (copy.copy(config), copy.deepcopy(config), config.copy(), pickled):
+            other.envs = other.opt["b"] = 0
+            del other["layers"]
+        given["opt"]["b"] = 9  # as a sweep does, for its next trial
+        config |= {"x": 1, "y": 2}
+        config.pop("x"), config.popitem(), config.setdefault("z", []).append(3)
+        config.opt["c"] = 2
+        stats.mean("loss", 1.0, step=0)
+        expected = {"envs": 8, "opt": {"b": 1, "c": 2}, "layers": [1], "z": [3]}
+        assert runs.info(run)["params"] == config == expected
+        torch.save(dict(config), saved := io.BytesIO())
+        assert torch.load(io.BytesIO(saved.getvalue())) == expected
+        config.layers.append(2)
+    for change in (config.clear, lambda: config.update(envs=1)):
+        with pytest.raises(TrackingError, match="has ended, with its `with` block"):
+            change()
+    assert runs.info(run)["params"] == config == expected | {"layers": [1, 2]}
+
+
+@pytest.mark.usefixtures("quick_runs")
+def test_a_change_inside_a_param_is_stored_while_the_run_goes_on(monkeypatch):
+    monkeypatch.setattr(liveness, "HEARTBEAT_SECONDS", 0.01)
+    with runs.start(params={"layers": []}) as run:
+        run.config.layers.append(1)
+        assert any(runs.info(run)["params"]["layers"] or time.sleep(0.01) for _ in range(6000))
+
+
+@pytest.mark.usefixtures("quick_runs")
+def test_errors_say_what_to_write_and_a_description_names_its_run():
+    first, second = runs.start(description="trial/1"), runs.start(description="trial/2")
+    stats.log({"x": 1})
+    with pytest.raises(TrackingError, match="takes no quiet=; write run.finish"):
+        second.finish(quiet=True)
+    with pytest.raises(TrackingError, match="since runs.start was called again"):
+        first.log({"x": 1})
+    advice = {"summary": "run.log", "id": "run.name", "dir": "files.add", "watch": "histogram"}
+    for name, text in (advice | {"define_metric": "step=", "add_scalar": "run.log"}).items():
+        with pytest.raises(AttributeError, match=f"no '{name}'; .*{text}"):
+            getattr(first, name)
+    with pytest.raises(AttributeError, match=r"dict\(run.config\)"):
+        first.config.as_dict()
+    stats.delete("trial/2", "x")
+    assert runs.status("trial/2") == "finished" and not stats.channels(second)
+    runs.new_run(description="trial/1"), runs.new_run("named"), runs.new_run(description="named")
+    assert runs.resolve("named").endswith("-named")
+    for text, complaint in {"trial/1": "2 runs have the description", "": "No run"}.items():
+        with pytest.raises(TrackingError, match=complaint):
+            runs.resolve(text)
+
+
+@pytest.mark.usefixtures("quick_runs")
+@pytest.mark.parametrize("metadata", [{}, {"step": 2}])
+def test_a_means_last_value_is_that_of_its_last_point(metadata):
+    with runs.start() as run:
+        for step, x in [(0, 7), (1, 0), (1, 10)]:
+            stats.log({"loss": x}, step=step)
+        stats.mean("loss", 0, count=0, step=2)
+        storage.save_snapshot(run, {"w": torch.ones(1)}, **metadata)
+    with pytest.warns(_facts.CardWarning):
+        (shown,) = _facts.gather(run, -1)["metrics"]
+    assert (read_last_value(run, "loss"), shown["value"], shown["step"]) == (5, 5, 1)
+    assert summarize_channels(run).values.tolist() == [["loss", "mean", 4, 1, 5]]
+
+
 HANDLE = "signal.signal(signal.SIGTERM, lambda *_: sys.exit({})); "
 TERMINATE = "os.kill(os.getpid(), signal.SIGTERM); time.sleep(60)"
 
@@ -166,6 +243,8 @@ TERMINATE = "os.kill(os.getpid(), signal.SIGTERM); time.sleep(60)"
         ("sys.excepthook = print; 1 / 0", 1, "failed"),
         ("try: 1 / 0\n    finally: run.finish()", 1, "failed"),
         ("run.finish(); return 1", 1, "finished"),
+        ("import atexit; atexit.register(run.finish); return 3", 3, "failed"),
+        ("import atexit; atexit.register(run.finish)", 0, "finished"),
         ("run.finish(exit_code=2)", 0, "failed"),
         ("signal.raise_signal(signal.SIGINT)", -signal.SIGINT, "killed"),
         (TERMINATE, -signal.SIGTERM, "killed"),
@@ -242,13 +321,14 @@ def trial(name, divisor):
     runs.start(description=name)
     stats.log({"x": 1 / divisor})
 
-run = runs.start(description="main")
+run = runs.start(description="main", params={"seed": 0})
 list(torch.utils.data.DataLoader(Data(), num_workers=2, multiprocessing_context="fork"))
 Process = multiprocessing.get_context("fork").Process
 for kind, divisor in [(Process, 1), (Process, 0), (threading.Thread, 0), (threading.Thread, 1)]:
     (worker := kind(target=trial, args=("trial", divisor))).start()
     worker.join()
 if not os.fork():
+    run.config.seed = 1
     sys.exit(1)
 os.wait()
 print(runs.status(run))
@@ -262,6 +342,7 @@ def test_workers_log_to_the_run_or_start_their_own(python):
     trials = [("trial", status) for status in ("finished", "failed", "failed", "finished")]
     assert statuses() == [("main", "finished"), *trials]
     assert values(0, "read") == {i: i for i in range(4)} and values(0, "x") == {0: 5}
+    assert runs.info(0)["params"] == {"seed": 0}
     assert ["ZeroDivision" in logs.read(i) for i in range(5)] == [False, False, True, True, False]
 
 
@@ -269,12 +350,18 @@ def test_workers_log_to_the_run_or_start_their_own(python):
 def test_in_ipython_the_last_cell_that_logged_decides(python, tmp_path, monkeypatch):
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
     log = "stats.log({'x': 1.0})"
+    train = "for i in range(3): stats.log({{'x': {0} + i}}, 10 * i), stats.log({{'y': {0} + i}})\n"
     notebooks = {
         "failed": [f"{log}; 1 / 0", "print(1)"],
         "finished a typo": [log, "pritn(1)"],
         "finished mended": [f"{log}; 1 / 0", log],
         "failed early": ["1 / 0"],
         "killed": [log, f"{log}; raise KeyboardInterrupt"],
+        "finished again": [
+            train.format(100) + "raise KeyboardInterrupt",
+            train.format(0),
+            "stats.log({'x': 7})",
+        ],
         "finished last": [log, "pritn(1)"],
     }
     cells = [HEAD]
@@ -284,26 +371,37 @@ def test_in_ipython_the_last_cell_that_logged_decides(python, tmp_path, monkeypa
     python("-c", f"{shell}for cell in {cells!r}: shell.run_cell(cell)")
     assert statuses() == [(name, name.split()[0]) for name in notebooks]
     assert "ZeroDivisionError" in logs.read(0) and not logs.read(1)
+    assert values("finished again", "x") == {0: 0, 10: 1, 20: 2, 21: 7}
+    assert values("finished again", "y") == {0: 0, 10: 1, 20: 2}
+    assert values("finished mended", "x") == {0: 1, 1: 1} and maintenance.check() == []
 
 
 @pytest.mark.slow
-def test_a_requeued_job_continues_its_runs(python, root):
-    code = """
+@pytest.mark.parametrize(
+    ("before", "after", "curves"),
+    [
+        ([(1, 0), (2, 1)], [(2, 1), (2, 2)], [[0], [1, 11], [12]]),
+        ([(1, 0), (1, 1)], [(1, 1)], [[0], [1], [11]]),  # which skips what is done
+        ([(1, 0), (1, 1)], [(1, 0)], [[0], [1], [10]]),  # which starts over
+        ([(1, 0), (2, 1)], [(1, 2)], [[0], [1], [12]]),
+    ],
+)
+def test_a_requeued_job_continues_only_what_is_surely_its_run(python, root, before, after, curves):
+    code = f"""
 again = int(os.environ.get("SLURM_RESTART_COUNT", 0))
-for i, lr in enumerate([1, 2, 2]):
-    if i or not again:  # the first is skipped once it is done
-        runs.start(params={"lr": lr}), stats.log({"x": 10 * again + i})
+for lr, seed in {after} if again else {before}:
+    runs.start(params={{"lr": lr}}).config.update(seed=seed), stats.log({{"x": 10 * again + seed}})
 again or os.kill(os.getpid(), signal.SIGKILL)
 """
     env = os.environ | {"SLURM_JOB_ID": "7", "TRACKING_JOB": "job", "TRACKING_ATTEMPT": "1"}
     (root / "jobs/job").mkdir(parents=True)
     python("-c", HEAD + code, env=env, status=-signal.SIGKILL)
     python("-c", HEAD + code, env=env | {"SLURM_RESTART_COUNT": "1"})
-    assert [values(run, "x") for run in runs.select("*")] == [{0: 0}, {0: 1, 1: 11}, {0: 2, 1: 12}]
-    assert statuses() == [("", "finished")] * 3 and maintenance.check() == []
+    assert [values(i, "x") for i in runs.select("*")] == [dict(enumerate(xs)) for xs in curves]
+    assert list(runs.pandas()["seed"]) == [xs[0] % 10 for xs in curves]
     assert sorted(os.listdir(root / "jobs/job/1.runs")) == sorted(runs.select("*"))
     python("-c", HEAD + code, env=env | {"SLURM_RESTART_COUNT": "1", "SLURM_JOB_ID": "8"})
-    assert len(runs.select("*")) == 5
+    assert len(runs.select("*")) == 3 + len(after) and maintenance.check() == []
 
 
 @pytest.fixture
@@ -340,12 +438,14 @@ for step in range(3):
 stats.log({"counted": rank})
 run.finish()
 open("gone", "w").close()
-dist.init_process_group("gloo")
-runs.start(description="second")
-dist.barrier()
-dist.destroy_process_group()
 if rank == 0:
     runs.start(description="alone")
+dist.init_process_group("gloo")
+runs.start(description="second"), stats.log({"x": rank}, step=0)
+dist.barrier()
+runs.start(description=f"seed{rank}", params={"seed": None}).config.seed = rank
+stats.log({"x": rank}, step=0)
+dist.destroy_process_group()
 """
 
 
@@ -353,11 +453,14 @@ if rank == 0:
 def test_the_ranks_of_a_launch_make_one_run(python, torchrun, tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     python(*torchrun(RANKS, "--nproc-per-node=2"), cwd=tmp_path)
-    assert statuses() == [(name, "finished") for name in ("first", "second", "alone")]
+    names = "alone", "first", "second", "seed0", "seed1"
+    assert sorted(statuses()) == [(name, "finished") for name in names]
+    assert [values(name, "x") for name in names[2:]] == [{0: 0.5}, {0: 0}, {0: 1}]
+    assert runs.info("seed1")["params"] == {"seed": 1} and not stats.channels("alone")
     assert runs.info(run := runs.resolve(0))["params"] == {"seed": 0, "rank": 0}
     assert values(run, "loss") == {0: 5, 1: 6, 2: 7} and read_last_value(run, "loss") == 7
     assert values(run, "lr") == {0: 0.5, 1: 0.5, 2: 0.5}
-    assert values(run, "counted") == {3: 0} and values(run, "rank1/counted") == {3: 1}
+    assert values(run, "counted") == {2: 0} and values(run, "rank1/counted") == {2: 1}
 
 
 FAILING = """

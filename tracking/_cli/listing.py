@@ -18,7 +18,7 @@ from .._support import assignments, params
 from .._support.arguments import TAGS, find_near_name, matches, passes
 from .._support.console import Format
 from ..stats import _ratings, _reading
-from ..stats._channel import NEED_BINS
+from ..stats._channel import MEANS, NEED_BINS
 from . import param_columns
 
 _LOG_RECORDS = 10
@@ -151,7 +151,10 @@ def summarize_channels(run: str) -> pd.DataFrame:
             warnings.warn(str(error), DamageWarning, 2)
             continue
         step, last = None, None
-        if len(records) and kind != "line":
+        if kind in MEANS and len((points := stats.points(run, name, by="step"))["step"]):
+            step = pd.array(points["step"][-1:], "Int64")[0]
+            last = _format_last_value(pd.Series(points["value"]), kind)
+        elif len(records) and kind != "line":
             step = records["step"].iloc[-1]
             one_bin = kind in NEED_BINS  # which then covers the whole run
             rule = abs(records.index).max() + pd.Timedelta("1s") if one_bin else None

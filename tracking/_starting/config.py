@@ -2,84 +2,136 @@
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Iterator, Mapping, MutableMapping
+import copy
+import os
+import warnings
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from .._errors import TrackingError
-from .._store import planning
+from .._store import codec, planning
 from .._store.runs import catalog
 from .._support import disk
 from .._support.params import simplify_value
+from . import launches
 
 
-def _unpack_dataclasses(value: Any) -> Any:
-    if not dataclasses.is_dataclass(value) or isinstance(value, type):
-        return value
-    return {name: _unpack_dataclasses(inner) for name, inner in simplify_value(value).items()}
+def _copy_value(value: Any) -> Any:
+    """Returns a value in plain containers of its own, so that a sweep may reuse the original."""
+    if isinstance(plain := simplify_value(value), Mapping):
+        return {key: _copy_value(inner) for key, inner in plain.items()}
+    if type(plain) in (list, tuple, set):
+        return type(plain)(map(_copy_value, plain))
+    return copy.copy(value) if hasattr(value, "tolist") else value
 
 
-def _list_params(params: Any) -> dict[str, Any]:
-    if not isinstance(params := simplify_value(params), Mapping):
-        raise TrackingError(f"A config is updated from a dict, not a {type(params).__name__}.")
-    return {name: _unpack_dataclasses(value) for name, value in params.items()}
+def _store_removals(remove: Any) -> Any:
+    def remove_params(config: Config, *arguments: Any) -> Any:
+        before = dict(config)
+        result = remove(config, *arguments)
+        try:
+            if config._link:
+                config._link.store({}, before.keys() - config.keys())
+        except TrackingError:
+            dict.update(config, before)
+            raise
+        return result
+
+    return remove_params
 
 
-class Config(MutableMapping[str, Any]):
-    """Params by key or by attribute. A change is stored in the run.
+class Config(dict[str, Any]):
+    """Params by key or by attribute. A change to a run's own is stored, and one to a copy is not.
 
-    The values are the program's own, so a class can be called and a secret used, whatever was
-    stored for them. Of a launch's ranks, only the one that `leads` replaces a stored value.
+    The values are the program's, so a class can be called and a secret used, whatever was stored.
     """
 
-    _folder: Path
-    _values: dict[str, Any]
-    _leads: bool
+    __slots__ = ("_link",)
+    _link: Link | None
 
-    def __init__(self, folder: Path, params: Any, *, leads: bool) -> None:
-        values = {} if params is None else _list_params(params)
-        self.__dict__.update(_folder=folder, _values=values, _leads=leads)
-
-    def _store(self, changed: dict[str, Any], removed: str | None = None) -> None:
-        planning.refuse_writing()
-        with disk.hold_lock(self._folder, "info"):
-            info = catalog.read(self._folder)
-            stored = info["params"]
-            stored |= {k: v for k, v in changed.items() if self._leads or k not in stored}
-            stored.pop(removed, None)
-            catalog.change(self._folder, info)
+    def __init__(self, params: Any = None, link: Link | None = None) -> None:
+        super().__init__(_copy_value(params) or {})
+        object.__setattr__(self, "_link", link)
 
     def update(self, params: Any = None, /, **more: Any) -> None:
         """Adds or replaces params, given in any form that `runs.start` takes."""
+        if not isinstance(params := simplify_value(params), Mapping | None):
+            raise TrackingError(f"A config is updated from a dict, not a {type(params).__name__}.")
         more.pop("allow_val_change", None)  # W&B's option, which must not become a param
-        changed = ({} if params is None else _list_params(params)) | more
-        self._store(changed)
-        self._values.update(changed)
+        changed = {**(params or {}), **more}
+        if self._link:
+            self._link.store(changed)
+        super().update(_copy_value(changed))
 
     def __setitem__(self, name: str, value: Any) -> None:
         self.update({name: value})
 
+    def __ior__(self, params: Any) -> Self:  # type: ignore[override, misc]
+        self.update(params)
+        return self
+
+    def setdefault(self, name: str, value: Any = None) -> Any:
+        if name not in self:
+            self[name] = value
+        return self[name]
+
     __setattr__ = __setitem__
-
-    def __delitem__(self, name: str) -> None:
-        del self._values[name]
-        self._store({}, name)
-
-    def __getitem__(self, name: str) -> Any:
-        return self._values[name]
+    __delitem__ = __delattr__ = _store_removals(dict.__delitem__)
+    pop, popitem, clear = map(_store_removals, (dict.pop, dict.popitem, dict.clear))
 
     def __getattr__(self, name: str) -> Any:
-        try:
-            return self.__dict__["_values"][name]  # which is missing while it is being unpickled
-        except KeyError:
-            raise AttributeError(f"The run has no param {name!r}.") from None
+        if name in self:
+            return self[name]
+        raise AttributeError(f"The run has no param {name!r}; dict(run.config) gives them all.")
 
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._values)
+    @property
+    def __dict__(self) -> Self:  # type: ignore[override]
+        return self
 
-    def __len__(self) -> int:
-        return len(self._values)
+    def copy(self) -> Config:
+        return Config(self)
 
-    def __repr__(self) -> str:
-        return repr(self._values)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Config, (dict(self),)
+
+
+class Link:
+    """Keeps a run's stored params equal to its config.
+
+    Of a launch's ranks only the lowest replaces a stored value, and a forked worker never does.
+    """
+
+    def __init__(
+        self, folder: Path, params: Any, rank: int | None, check_open: Callable[[], None]
+    ) -> None:
+        self.config = Config(params, self)
+        self._folder, self._rank, self._pid = folder, rank, os.getpid()
+        self._check_open = check_open
+        self._stored = {name: codec.dumps(value, name) for name, value in self.config.items()}
+
+    def store(self, changed: Mapping[str, Any], removed: Iterable[str] = ()) -> None:
+        self._check_open()
+        planning.refuse_writing()
+        with disk.hold_lock(self._folder, "info"):
+            info = catalog.read(self._folder)
+            leads = os.getpid() == self._pid and launches.is_leader(self._folder, self._rank)
+            stored = info["params"]
+            stored |= {k: v for k, v in changed.items() if leads or k not in stored}
+            for name in removed if leads else ():
+                stored.pop(name, None)
+            catalog.change(self._folder, info)
+            self._stored |= {name: codec.dumps(value, name) for name, value in changed.items()}
+
+    def store_inner_changes(self) -> None:
+        """Stores what has changed inside params, which cannot say so: they are plain containers.
+
+        Containers that could would be refused by `torch.load` and `yaml.safe_dump`.
+        """
+        for name, value in list(self.config.items()):
+            try:
+                is_fixed = isinstance(value, str | int | float | None)
+                if not is_fixed and codec.dumps(value, name) != self._stored.get(name):
+                    self.store({name: value})
+            except (TrackingError, OSError) as error:
+                warnings.warn(f"The change to the param {name!r} is not stored: {error}", None, 2)

@@ -4,7 +4,8 @@ The ranks agree through the key-value store of `torchrun`'s agent, which lasts a
 launch, with its restarts. The first to arrive decides, so no rank waits for another.
 
 A program that its launcher may restart leaves a mark in its run, named by the launch, the
-description and the params. After a restart, the same call finds that mark and continues the run.
+description and the params. After a restart, the same call finds that mark and continues the run,
+if it cannot be another trial's.
 """
 
 from __future__ import annotations
@@ -20,7 +21,7 @@ from typing import Any, NamedTuple
 
 from .._errors import TrackingError
 from .._store import codec
-from .._store.runs import catalog, liveness, run_ids
+from .._store.runs import liveness, run_ids
 from .._support import disk
 
 # Names the rank's own process, since the programs that it starts inherit all its other variables.
@@ -107,15 +108,24 @@ def leave_marks(folder: Path, info: dict[str, Any], rank: int | None) -> None:
         mark.locate(folder).touch()
 
 
+def is_leader(folder: Path, rank: int | None) -> bool:
+    """Tells whether no lower rank has opened a run so far."""
+    ranks = (mark.stem.rpartition("-")[2] for mark in folder.glob(".start-*.lock"))
+    return not (rank and any(other.isdecimal() and int(other) < rank for other in ranks))
+
+
 def _claim_earlier_run(home: Path, info: dict[str, Any], rank: int | None) -> Path | None:
-    """Returns the oldest run that this call opened before a restart, and has not opened since."""
+    """Returns the one run that this call opened before a restart, if that is still to finish.
+
+    Of several, none is taken, since the program may have skipped any number of them.
+    """
     for mark in _list_marks(info, rank):
         found = home.glob(f"*/.start-{mark.call}-*.lock") if mark.restarts else ()
-        marked = {path.parent for path in found}
-        for folder in sorted(marked, key=lambda run: catalog.parse_created(catalog.read(run))):
-            with suppress(FileExistsError):
-                mark.locate(folder).touch(exist_ok=False)
-                return folder
+        marked = list({path.parent for path in found})
+        if len(marked) == 1 and liveness.status(marked[0]) != "finished":
+            with suppress(FileExistsError):  # it has been opened since the restart
+                mark.locate(marked[0]).touch(exist_ok=False)
+                return marked[0]
     return None
 
 
@@ -130,6 +140,7 @@ def plan_run(home: Path, name: str, info: dict[str, Any], rank: int | None) -> P
         plan = Plan(name, 1, {key: info[key] for key in (run_ids.KEY, "_created")})
     if rank is None or not (launch := _join_launch(rank)):
         return plan
-    call = launch.store.add(f"calls/{launch.restarts}/{rank}", 1)
-    agreed = launch.store.compare_set(f"plans/{launch.restarts}/{call}", "", json.dumps(plan))
+    calls = f"{launch.restarts}/{run_ids.derive_id(info['description'])}"
+    count = launch.store.add(f"calls/{calls}/{rank}", 1)
+    agreed = launch.store.compare_set(f"plans/{calls}/{count}", "", json.dumps(plan))
     return Plan(*json.loads(agreed))

@@ -57,8 +57,14 @@ def _read_last_value(
     if not (by_step or timed):
         return None
     folder = _channel.get_folder(catalog.find_folder(run), name)
-    rule = 1 if by_step and _channel.is_shared_mean(_channel.read(folder)) else None
-    curve = stats.pandas(run, name, rule=rule, by="step" if by_step else "time")
+    if kind in _channel.MEANS:  # whose records at one step are one point
+        points = stats.points(run, name, by="step")
+        times = pd.to_timedelta((points["time"] * 1e6).round(), "us")
+        table = pd.DataFrame(points, points["step"] if by_step else times).sort_index(kind="stable")
+        curve, steps = table["value"], table["step"]
+    else:
+        curve = stats.pandas(run, name, rule=None, by="step" if by_step else "time")
+        steps = records["step"]
     saved = pd.Timestamp(created) - pd.Timestamp(began)
     earlier = curve[curve.index <= (step if by_step else saved)]
     if by_step and not stored_ratings.is_channel(name, folder):
@@ -70,7 +76,7 @@ def _read_last_value(
         return None
     last, when = earlier.iloc[-1], earlier.index[-1]
     value, error = (last["μ"], last["σ"]) if kind == "mean_std" else (last, None)
-    own_step = when if by_step else records["step"].iloc[len(earlier) - 1]
+    own_step = when if by_step else steps.iloc[len(earlier) - 1]
     return {
         "name": name,
         "value": None if math.isnan(value) else float(value),

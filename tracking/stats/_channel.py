@@ -17,6 +17,7 @@ from .._support import disk
 
 MAX_NAME = 250
 MAX_FIELDS = 1001
+MEANS = ("mean", "mean_percent")
 NEED_BINS = ("rate", "period", "std", "timeaverage")  # kinds with no value for one record
 # Kinds whose last value is left out of cards and job results: `silent` by design, and the others
 # because they are not one number, or have a value only over a stretch of records.
@@ -29,7 +30,7 @@ SUMMARY, BINS = ("min", "max", "mean", "std", "nonfinite"), 64
 
 FIELDS: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(("last", "silent", "max", "max_percent", "std", "timeaverage"), ("x",)),
-    **dict.fromkeys(("mean", "mean_percent"), ("total", "count")),
+    **dict.fromkeys(MEANS, ("total", "count")),
     **dict.fromkeys(("rate", "period"), ("count",)),
     "cumsum": ("total",),
     "duty": ("duration",),
@@ -112,13 +113,6 @@ def list_channels(run: Path) -> list[Channel]:
         except DamagedError as error:
             warnings.warn(f"Skipped a channel: {error}", DamageWarning, 3)
     return sorted(found)
-
-
-def is_shared_mean(channel: Channel) -> bool:
-    """Tells whether writers log a mean side by side, as ranks do, so one record is only a share."""
-    attempts = [name.partition("-")[0] for name in disk.listdir(channel.folder)]
-    logged = list(filter(str.isdecimal, attempts))
-    return channel.kind in ("mean", "mean_percent") and len(set(logged)) < len(logged)
 
 
 def declare(run: Path, name: str, kind: str, count: int) -> Channel:

@@ -25,7 +25,9 @@ _CHANNELS = frozenset({1, 3, 4})  # of an image
 Faults = list[tuple[str, Exception]]
 
 
-def log(values: Mapping[Any, Any], step: SupportsIndex | None = None) -> None:
+def log(
+    values: Mapping[Any, Any], step: SupportsIndex | None = None, *, commit: bool | None = None
+) -> None:
     """Logs a dict of numbers, tensors, text, images and figures to the open run.
 
     A value's type and shape decide how it is stored:
@@ -41,9 +43,12 @@ def log(values: Mapping[Any, Any], step: SupportsIndex | None = None) -> None:
 
     Args:
         values: The values, by name.
-        step: The training step, a whole number. None takes the one after the highest that `log`
-            has used, so it counts calls from 0, and a resumed run goes on from its last step. The
+        step: The training step, a whole number. Values of one name at one step show as their mean.
+            None takes the current step, which starts at 0, or after a resumed run's last, and rises
+            to any step that is given. If one of the names is already there, it takes the next. The
             ranks of a `torchrun` may count differently, so rank N > 0 then logs under `rankN/`.
+        commit: Whether the current step goes up by one after this call. None means that it does
+            unless `step` is given, as in W&B.
 
     Raises:
         TrackingError: No run is open, or some values cannot be logged, such as a matrix, which
@@ -58,19 +63,18 @@ def log(values: Mapping[Any, Any], step: SupportsIndex | None = None) -> None:
         print(stats.channels(run))  # {'lengths': 'histogram', 'loss': 'mean', 'val/acc': 'mean'}
         ```
     """
-    write_values(_writing.get_writer(), values, step)
+    write_values(_writing.get_writer(), values, step, commit)
 
 
-def write_values(writer: Writer, values: Mapping[Any, Any], step: Any) -> None:
+def write_values(writer: Writer, values: Mapping[Any, Any], step: Any, commit: bool | None) -> None:
     if type(values) is not dict and not isinstance(values, Mapping):
         raise TrackingError(
             f"stats.log takes a dict, not a {type(values).__name__}; call stats.log({{name: x}})."
         )
-    prefix = writer.own_prefix if step is None else ""
-    step = _take_step(writer, step)
     flat: dict[str, Any] = {}
     faults: Faults = []
-    _flatten_values(values, prefix, flat, faults, ())
+    _flatten_values(values, writer.own_prefix if step is None else "", flat, faults, ())
+    step = _take_step(writer, step, flat, step is None if commit is None else commit)
     when, means, others = time_ns() // 1000, writer.means, {}
     for name, value in flat.items():
         if (stream := means.get(name)) is None:
@@ -111,18 +115,27 @@ def _read_plainly(name: str, value: Any) -> float | None:
     return _values.check_number(name, value) if _is_number(value) else None
 
 
-def _take_step(writer: Writer, step: Any) -> int:
+def _take_step(writer: Writer, step: Any, flat: dict[str, Any], commit: bool) -> int:
     """Returns a call's step, and counts it."""
     if step is None and writer.first_step is None:
         writer.first_step = _find_last_step(writer) + 1
     number = None if step is None else codec.check_step(step)
     # No call is made from here on, so no other thread can take the same step.
-    following = writer.next_step
+    current, names = writer.step, writer.names_at_step
     if number is None:
-        first: int = writer.first_step  # type: ignore[assignment]
-        number = following if following > first else first
-    if number >= following:
-        writer.next_step = number + 1
+        number = current
+        if not names or names & {*flat}:
+            first: int = writer.first_step  # type: ignore[assignment]
+            number += 1 if names else 0
+            number = number if number > first else first
+    if number >= current or writer.may_go_back:
+        writer.may_go_back = False
+        if commit:
+            writer.step, writer.names_at_step = number + 1, None
+        elif names and number == current:
+            names |= {*flat}
+        else:
+            writer.step, writer.names_at_step = number, {*flat}
     return number
 
 

@@ -171,15 +171,16 @@ def follow_points(run: str, name: str) -> Follower:
 def read_last_value(run: str, name: str) -> float | None:
     """Returns a channel's last value as one number, or None if it has no records or no such number.
 
-    A kind that has no value for one record, such as a rate, gives its value over the whole run.
+    A mean gives its last point, which joins the records of a step. A kind that has no value for one
+    record, such as a rate, gives its value over the whole run.
     """
-    from . import _frames
+    from . import _frames, _points
 
     if (channel := _read_channel(run, name)).kind in ("line", "quantiles"):
         return None
     whole = datetime.timedelta(days=365 * 200) if channel.kind in _channel.NEED_BINS else None
-    if _channel.is_shared_mean(channel):
-        values = _frames.read_points(channel, None, "step")["value"]
+    if channel.kind in _channel.MEANS:
+        values = _points.read_points(channel, None, "step")["value"]
     else:
         _, values = _frames.read_column(channel, None, whole, "time")
     return float(values[-1]) if len(values) else None

@@ -7,7 +7,7 @@ import os
 import struct
 import sys
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
@@ -53,10 +53,14 @@ class Writer:
         self.presence = presence
         self.attempt = presence.attempt if presence else 0
         self.outer = innermost.get()
-        # What `log` keeps: where it counts steps from, once known, and how far it has counted; the
-        # start of the names that it logs with no step; each name's last text; and a count of files.
+        self.on_new_channel: Callable[[], None] = lambda: None
+        # What `log` keeps: the step after earlier attempts' last, once known; its current step, the
+        # names already there, and whether that step may yet go back; the start of the names that it
+        # logs with no step; each name's last text; and a count of files.
         self.first_step: int | None = None
-        self.next_step = 0
+        self.step = 0
+        self.names_at_step: set[str] | None = None
+        self.may_go_back = True
         self.own_prefix = ""
         self.texts: dict[str, str | None] = {}
         self.n_files = 0
@@ -83,13 +87,24 @@ class Writer:
         self._files: dict[tuple[str, str, int], str] = {}
         self._guard = threading.Lock()
 
+    def start_next_attempt(self, state: str) -> None:
+        """Ends this attempt and goes on in another, so that a step logged again is replaced."""
+        assert self.folder and self.presence
+        ending, self.attempt = self.presence, liveness.find_last_attempt(self.folder) + 1
+        self.presence = liveness.WriterFile(self.folder, None, False, self.attempt)
+        self.presence.on_beat = ending.on_beat
+        ending.end(state)
+        self.first_step, self.may_go_back, self.texts = None, True, {}
+        with self._guard:
+            self.start_afresh()
+
     def open_stream(self, name: str, kind: str, count: int) -> Stream:
         assert self.folder is not None
         stream = self.streams.get(name) if isinstance(name, str) else None
         if stream is not None and stream.kind == kind and stream.count == count:
             return stream
         with self._guard:
-            if not isinstance(name, str) or (name, kind, count) not in self._files:
+            if is_new := not isinstance(name, str) or (name, kind, count) not in self._files:
                 folder = _channel.declare(self.folder, name, kind, count).folder
                 path = f"{folder}/{self.attempt:04d}-{disk.draw_token()}.bin"
                 self._files[name, kind, count] = path
@@ -99,6 +114,8 @@ class Writer:
             stream = self.streams[name] = Stream(self._files[name, kind, count], kind, count)
             if kind == "mean":
                 self.means[name] = stream
+        if is_new:
+            self.on_new_channel()
         return stream
 
     def append(self, name: str, kind: str, when: int, step: int, values: Sequence[float]) -> None:
@@ -301,14 +318,13 @@ def open_writer(
     return writer
 
 
-def close_writer(writer: Writer, state: str) -> None:
-    """Ends a writer. A started run's may end in any order, and from any thread."""
+def close_writer(writer: Writer, state: str) -> Path | None:
+    """Ends a writer, and returns its file. A started run's may end in any order and any thread."""
     _open.remove(writer)
     if innermost.get() is writer:
         innermost.set(writer.outer)
     writer.streams, writer.means = {}, {}
-    if writer.presence:
-        writer.presence.end(state)
+    return writer.presence.end(state) if writer.presence else None
 
 
 def publish(

@@ -183,7 +183,17 @@ def _is_run(folder: Path, name: object) -> bool:
 def find_folder(run: str | int, folder: Path | None = None) -> Path:
     """Returns the folder of a run, given anything that `runs.resolve` takes."""
     folder = folder or layout.root() / "runs"
-    return folder / (str(run) if _is_run(folder, run) else find(folder, run))
+    try:
+        return folder / (str(run) if _is_run(folder, run) else find(folder, run))
+    except NotFoundError:
+        found = scan(folder, warn=False) if run and isinstance(run, str) else {}
+        if not (hits := [name for name, info in found.items() if info["description"] == run]):
+            raise
+    if len(hits) > 1:
+        raise TrackingError(
+            f"{len(hits)} runs have the description {run!r}; give one's name, such as {hits[-1]}."
+        )
+    return folder / hits[0]
 
 
 def _filter_by_condition(condition: str, found: Scan) -> list[str]:

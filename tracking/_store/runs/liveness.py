@@ -18,6 +18,7 @@ import sys
 import threading
 import time
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -183,6 +184,7 @@ class WriterFile:
                 os.replace(path, self._path)
             _put_cache(folder, max(last, self.attempt), [*live, self._path.name])
         self._folder = folder
+        self.on_beat: Callable[[], None] = lambda: None
         self._ended = threading.Event()
         _present.append(self)
         threading.Thread(target=self._beat, name="tracking-heartbeat", daemon=True).start()
@@ -191,6 +193,8 @@ class WriterFile:
         while not self._ended.wait(HEARTBEAT_SECONDS):
             with contextlib.suppress(OSError):
                 os.utime(self._path)
+            with contextlib.suppress(Exception):  # which must not stop the heartbeat
+                self.on_beat()
 
     def end(self, state: str) -> Path | None:
         """Renames the file to say how the block ended, releases the lock, and returns the file."""
