@@ -66,6 +66,8 @@ for store in ("folder", "database"):
     for status in ("FAILED", "KILLED", "RUNNING"):
         mlflow.start_run(run_name=status)
         mlflow.log_metric("loss", 1, 1)
+        for step in range(5 * (status == "KILLED")):
+            mlflow.log_metric("cost", step, step)
         mlflow.end_run(status)
     with mlflow.start_run(run_name="gone") as run:
         mlflow.log_metric("loss", 1, 1)
@@ -80,6 +82,11 @@ for uri in ("folder/mlruns", "sqlite:///database/mlflow.db"):
     (run,) = client.search_runs([experiment], "attributes.run_name = 'RUNNING'")
     client.log_metric(key := run.info.run_id, "loss", 0.5, step=2)
     client.log_param(key, "late", 1)
+    (run,) = client.search_runs([experiment], "attributes.run_name = 'KILLED'")
+    mlflow.set_tracking_uri(uri)
+    with mlflow.start_run(run_id=run.info.run_id):
+        for step in range(3, 7):
+            mlflow.log_metric("cost", 100 + step, step)
     client.update_run(key, "FINISHED", "renamed")
 """
 SACRED = """
@@ -183,8 +190,13 @@ def test_mlflow_runs_are_followed(stores, python, tmp_path):
     assert len(migrate(old).changed) == 10
     run_script(python, old, GROW)
     report = migrate(old)
-    assert len(report.changed) == 2 and len(report.unchanged) == 8
-    for run in report.changed:
+    assert len(report.changed) == 4 and len(report.unchanged) == 6
+    reopened = [run for run in report.changed if stats.exists(run, "cost")]
+    for run in reopened:
+        assert list(stats.points(run, "cost", by="step")["value"]) == [0, 1, 2, 103, 104, 105, 106]
+        assert len(stats.records(run, "cost", superseded=True)) == 9
+    assert len(reopened) == 2
+    for run in {*report.changed} - {*reopened}:
         info = runs.info(run)
         assert (info["description"], runs.status(run)) == ("hex/renamed", "finished")
         assert info["params"] == {"late": 1} and read_curves(run) == {"loss": [(1, 1), (2, 0.5)]}
@@ -216,6 +228,78 @@ def test_a_half_written_metric_waits(tmp_path):
     assert read_curves(*report.changed) == {"a": [(11, 2)]} and "line 2" in str(*report.problems)
     put(tmp_path / "old", {f"{run}/metrics/a": texts["metrics/a"] + "2\n"})
     assert read_curves(*migrate(tmp_path / "old").changed) == {"a": [(11, 2), (12, 1)]}
+
+
+def write_mlflow(folder, curves, started="1750000000000"):
+    run = f"mlruns/0/{'1' * 32}"
+    put(folder, {f"{run}/meta.yaml": f"status: 3\nstart_time: {started}\nend_time: null"})
+    for name, rows in curves.items():
+        lines = (f"{1750000000000 + 1000 * at} {x} {step}\n" for at, step, x in rows)
+        put(folder, {f"{run}/metrics/{name}": "".join(lines)})
+
+
+def write_sacred(folder, curves, started="2025-06-15T15:06:40"):
+    run = {"experiment": {"name": "e"}, "status": "COMPLETED", "start_time": started}
+    metrics = {
+        name: {
+            "timestamps": [f"2025-06-15T15:07:{at:02}" for at, _, _ in rows],
+            "steps": [step for _, step, _ in rows],
+            "values": [x for _, _, x in rows],
+        }
+        for name, rows in curves.items()
+    }
+    parts = {"run.json": run, "config.json": {}, "metrics.json": metrics}
+    put(folder, {f"1/{name}": json.dumps(part) for name, part in parts.items()})
+
+
+def number_rows(steps):
+    """A record's value is its place, and each `|` is a pause of ten seconds."""
+    words = steps.split()
+    times = [i + 10 * words[:i].count("|") for i, word in enumerate(words) if word != "|"]
+    return list(zip(times, map(int, steps.replace("|", "").split()), range(99), strict=False))
+
+
+@pytest.mark.parametrize("write", [write_mlflow, write_sacred])
+@pytest.mark.parametrize(
+    "curves",
+    [
+        {"0 1 2 3 4 | 2 3": [0, 1, 5, 6], "5 17 31 44 | 19 33": [0, 1, 4, 5]},
+        {"0 1 2 3 | 0 1 2": [4, 5, 6], "1 2 3 4 5 | 4 5 | 2 3": [0, 7, 8]},
+        {"0 1 2 3 | 3 4": [0, 1, 2, 4, 5], "0 1 2 3 | 1": [0, 2, 3, 4]},
+        {"0 3 1 2": [0, 1, 2, 3], "0 | 1 1 | 2 | 3": [0, 1, 2, 3, 4], "1 | 1 2 2": [0, 1, 2, 3]},
+    ],
+)
+def test_only_what_a_restart_abandoned_is_hidden(write, curves, tmp_path):
+    rows = {f"m{i}": number_rows(steps) for i, steps in enumerate(curves)}
+    for count in (4, 99):  # the second import finds that it has grown
+        write(tmp_path / "old", {name: some[:count] for name, some in rows.items()})
+        assert not migrate(tmp_path / "old").failed
+    (run,) = list_runs()
+    for (name, some), places in zip(rows.items(), curves.values(), strict=True):
+        assert read_curves(run)[name] == [some[i][1:] for i in places]
+        assert len(stats.records(run, name, superseded=True)) == len(some)
+
+
+def test_a_value_with_no_step_after_an_mlflow_curve_is_its_summary(tmp_path):
+    write_mlflow(tmp_path / "old", {"a": number_rows("0 1 2 0"), "b": number_rows("1 2 3 0 | 3 4")})
+    (run,) = migrate(tmp_path / "old").changed
+    assert read_curves(run) == {
+        "a": [(0, 0), (1, 1), (2, 2)],
+        "b": [(1, 0), (2, 1), (3, 4), (4, 5)],
+    }
+    assert runs.info(run)["summary"] == {"a": 3, "b": 3}
+
+
+@pytest.mark.parametrize("write", [write_mlflow, write_sacred])
+@pytest.mark.parametrize("place", ["start_time", "x"])
+def test_a_time_that_is_no_date_is_named(write, place, tmp_path):
+    if place == "x":
+        write(tmp_path / "old", {"x": [(0, 1, 1), (10**30, 2, 2)]})
+    else:
+        write(tmp_path / "old", {"x": [(0, 1, 1), (1, 2, 2)]}, started="last Tuesday")
+    report = migrate(tmp_path / "old")
+    assert read_curves(*report.changed) == {"x": [(1, 1), (2, 2)]}
+    assert [f"in {place!r} is not a date" in p.reason for p in report.problems] == [True]
 
 
 def test_the_reference_store(data):

@@ -127,6 +127,41 @@ def test_a_run_comes_back_equal(written, root):
     assert migrate(old).unchanged == report.changed
 
 
+def test_a_late_step_metric_a_set_summary_and_an_odd_time(python, tmp_path):
+    code = """
+import time
+import wandb
+
+for epochs in ([0, 1, 2], [3, 4]):
+    with wandb.init(project="hex", id="dddddddd", resume="allow") as run:
+        run.define_metric("val*", step_metric="epoch")
+        run.define_metric("top", summary="max")
+        for e in epochs:
+            run.log({"val": e})
+            run.log({"val2": e})
+            run.log({"epoch": e})
+            run.log({"val_after": e})
+            run.log({"val_after": e + 1})
+        for x in (0.5, 0.9, 0.7):
+            run.log({"acc": x, "top": x, "same": x, "nan": float("nan")})
+        run.summary.update({"acc": 0.9, "same": 0.7})
+        run.log({"odd": 1, "_timestamp": "noon"})
+        for i, step in enumerate([1, 2, 3, 4, 2, 3] if epochs[0] else []):
+            run.log({"back": i, "global_step": step})
+    time.sleep(1)
+"""
+    run_script(python, tmp_path / "old", code)
+    report = migrate(tmp_path / "old")
+    curves = read_curves(run := report.changed[0])
+    assert curves["val"] == [(0, 0), (5, 1), (10, 2), (19, 3), (24, 4)]
+    assert curves["val2"] == [(step + 1, x) for step, x in curves["val"]]
+    assert curves["back"] == [(1, 0), (2, 4), (3, 5)]
+    assert curves["val_after"] == [(e, e + i) for e in range(5) for i in (0, 1)]
+    assert "before its step_metric: 'val' and 1 more" in report.notes[run]
+    assert runs.info(run)["summary"] == {"acc": 0.9, "top/max": 0.9}
+    assert any("'noon' in '_timestamp'" in problem.reason for problem in report.problems)
+
+
 def test_a_resumed_run_is_one_run(written):
     migrate(written[0])
     long, back = find_run("hex/long"), find_run("hex/back")

@@ -15,6 +15,7 @@ MARKER = STORE_MARKER
 INFO = "run.json"
 # The files that this store's imports have read for a run, and their records in each channel.
 IMPORTED, IMPORTED_RECORDS = "imported.json", "published-jsonl.bin"
+IMPORT_WRITER = "writers/0001-main-import"  # less its state
 TRASH = "trash"
 JOBS, QUEUE = "jobs", "queue.sqlite"
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import math
 import os
-import struct
 import sys
 from collections.abc import Mapping
 from contextlib import nullcontext
@@ -127,17 +126,13 @@ def _take_step(writer: Writer, step: Any) -> int:
 
 
 def _find_last_step(writer: Writer) -> int:
-    """Returns the highest step at which an earlier attempt's records end, or -1."""
-    steps = [-1]
+    """Returns the highest step that earlier attempts have left standing, or -1."""
+    steps, own = [-1], f"{writer.attempt:04d}-"
     for channel in _channel.list_channels(writer.folder) if writer.folder else ():
-        size = _channel.make_layout(len(channel.fields)).size
-        for name in disk.listdir(channel.folder):
-            attempt = name.partition("-")[0]
-            if attempt.isdecimal() and int(attempt) < writer.attempt:
-                with open(channel.folder / name, "rb") as file:
-                    if count := file.seek(0, os.SEEK_END) // size:
-                        file.seek((count - 1) * size)
-                        steps.append(struct.unpack("<qq", file.read(16))[1])
+        if any(n.endswith(".bin") and not n.startswith(own) for n in disk.listdir(channel.folder)):
+            from . import _records  # and so NumPy, which a first attempt does without
+
+            steps.append(_records.find_last_step(channel, writer.attempt))
     return max(steps)
 
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from .._errors import MALFORMED, DamagedError, DamageWarning
 from .._extension import stored_ratings
+from .._store import layout
 from .._support import disk
 from . import _basis, _values
 from ._channel import EARLIEST, LATEST, NO_STEP, Channel, make_layout
@@ -162,11 +163,19 @@ def _hold_clock(files: list[_File]) -> np.ndarray:
     return np.concatenate(parts)
 
 
+def _is_imported(run: Path) -> bool:
+    """Tells an import from a run in which `stats.replace` was given the source `jsonl`."""
+    return any(run.glob(f"{layout.IMPORT_WRITER}.*"))
+
+
 def _read_files(
     channel: Channel, sizes: Mapping[str, int] | None
 ) -> tuple[list[_File], dict[str, _File]]:
-    """Reads a channel's files that hold any records: the logged, and the published by source."""
-    logged, published = [], {}
+    """Reads a channel's files that hold any records: the logged, and the published by source.
+
+    The logged are in order of attempt. An import's records are those of attempt 1.
+    """
+    logged, published, run = [], {}, channel.folder.parent.parent
     for name in disk.listdir(channel.folder) if sizes is None else sizes:
         if not name.endswith(".bin"):
             continue
@@ -183,15 +192,24 @@ def _read_files(
             warnings.warn(f"Skipped {damaged} damaged records in {path}.", DamageWarning, 4)
         if len(rows) and attempt.isdecimal():
             logged.append(_File(int(attempt), rows))
+        elif len(rows) and name == layout.IMPORTED_RECORDS and _is_imported(run):
+            logged.insert(0, _File(1, rows))
         elif len(rows):
             published[path.stem.removeprefix("published-")] = _File(None, rows)
-    key = channel.folder.parent.parent.name, channel.name
+    key = run.name, channel.name
     if substitute := (stored_ratings.substitutes.get() or {}).get(key):
         pack = make_layout(2).pack
         data = b"".join(pack(*row) for row in _values.check_rows(channel.name, substitute.rows))
         published[stored_ratings.SOURCE] = _File(None, np.frombuffer(data, "<i8").reshape(-1, 4))
         logged = logged if substitute.with_logged else []
-    return logged, published
+    return sorted(logged, key=lambda file: file.attempt or 0), published
+
+
+def find_last_step(channel: Channel, attempt: int) -> int:
+    """Returns the highest step that the attempts before this one have left standing, or -1."""
+    earlier = [file for file in _read_files(channel, None)[0] if (file.attempt or 0) < attempt]
+    standing = _drop_rewound(earlier, channel.folder.parent.parent)
+    return max((int(file.rows[:, 1].max(initial=-1)) for file in standing), default=-1)
 
 
 def load(
@@ -207,7 +225,6 @@ def load(
     `sizes` names the files to read, and how many bytes of each.
     """
     logged, by_source = _read_files(channel, sizes)
-    logged.sort(key=lambda file: file.attempt or 0)
     rating = stored_ratings.is_channel(channel.name, channel.folder)
     published = [f for s, f in by_source.items() if not (rating and s == stored_ratings.OUTDATED)]
     if not superseded and (logged if rating else published) and _basis.is_stale(channel.folder):

@@ -22,15 +22,15 @@ from ..._store.snapshots import snapshot_files
 from ..._support import disk
 from .._reports import Report, raise_if_out_of_room
 
-_WRITER = "writers/0001-main-import"
-
 
 def set_status(run: Path, status: str, dry_run: bool = False) -> bool:
     """Gives an imported run the status that it has at its source. Tells whether that is new."""
     states = (state for state in ("finished", "failed", "killed") if state != status)
-    others = [path for state in states if (path := run / f"{_WRITER}.{state}").exists()]
+    others = [
+        path for state in states if (path := run / f"{layout.IMPORT_WRITER}.{state}").exists()
+    ]
     for path in others if not dry_run else ():
-        os.replace(path, run / f"{_WRITER}.{status}")
+        os.replace(path, run / f"{layout.IMPORT_WRITER}.{status}")
     return bool(others)
 
 
@@ -140,7 +140,7 @@ class Importer:
         """Makes a finished run. `fill` writes its files into a folder, and returns its info."""
         with disk.scratch(self._drafts) as draft:
             (draft / "writers").mkdir(parents=True)
-            (draft / f"{_WRITER}.finished").write_text("{}")
+            (draft / f"{layout.IMPORT_WRITER}.finished").write_text("{}")
             info = fill(draft)
             info = {run_ids.KEY: run_ids.read_id(info), **info}
             disk.write(draft / layout.INFO, catalog.encode(info, {}))

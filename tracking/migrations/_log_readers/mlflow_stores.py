@@ -22,9 +22,9 @@ from typing import Any
 from urllib.parse import unquote
 
 from ..._support import decoding
-from . import keys
+from . import keys, restarts
 from .metrics import Point
-from .tracked import History, Listing, TrackedRun
+from .tracked import History, Listing, TrackedRun, parse_date
 
 _RUN, _MODEL = re.compile(r"[0-9a-f]{32}"), re.compile(r"m-[0-9a-f]{32}")
 _META = "meta.yaml"
@@ -32,7 +32,7 @@ _DATABASES = (".db", ".sqlite", ".sqlite3")
 _STATUSES = {"FINISHED": "finished", "FAILED": "failed", "KILLED": "killed"}
 _STATUSES |= {"3": "finished", "4": "failed", "5": "killed"}  # as the folder has them
 _Row = dict[str, Any]
-_Value = tuple[str, int, int, float]  # a metric's name, its time in milliseconds, step and value
+_Value = tuple[str, Any, int, float]  # a metric's name, its time in milliseconds, step and value
 
 
 def _parse_param(text: str) -> Any:
@@ -48,35 +48,50 @@ def _parse_param(text: str) -> Any:
     return text
 
 
+def _split_unstepped(points: list[Point]) -> tuple[list[Point], list[Point]]:
+    """Returns a metric's curve, and the values that were given no step once it had begun.
+
+    Those are stored at 0, as is the first of a curve that goes on to start again.
+    """
+    begun = next((i for i, point in enumerate(points) if point.step), len(points))
+    curve, unstepped, following = list[Point](), list[Point](), math.inf
+    for point in reversed(points[begun:]):
+        following = point.step or following
+        (curve if point.step or following <= points[begun].step else unstepped).append(point)
+    return points[:begun] + curve[::-1], unstepped[::-1]
+
+
 def _build_history(
     run: _Row, params: dict[str, str], tags: dict[str, str], values: Iterable[_Value]
 ) -> History:
-    """Every value stands, as in MLflow, whose steps may repeat and come in any order."""
     history, points = History(), defaultdict[str, list[Point]](list)
     for number, (name, at, step, value) in enumerate(values):
-        points[name].append(Point(number, at * 1000, step, value))
+        points[name].append(Point(number, history.read_date(at, name), step, value))
     unstepped = [name for name, some in points.items() if not any(point.step for point in some)]
     for name in unstepped:  # 0 is what `log_metric` stores when it is given no step
         points[name] = [point._replace(step=i) for i, point in enumerate(points[name])]
     if counted := [name for name in unstepped if len(points[name]) > 1]:
         history.remarks.append(f"steps by counting, as all are 0: {min(counted)!r:.60}")
-    history.found.points = dict(points)
+    for name, some in points.items():
+        history.found.points[name], history.found.superseded[name] = _split_unstepped(some)
+    summary = {name: some[-1].value for name, some in history.found.superseded.items() if some}
+    if summary:
+        history.remarks.append(f"in the summary, as it was given no step: {min(summary)!r:.60}")
+    restarts.set_aside_abandoned(history.found)
     history.found.params = {name: _parse_param(params[name]) for name in sorted(params)}
     history.status = _STATUSES.get(str(run.get("status")))
     times = (point.at for some in points.values() for point in some)
-    history.ended = max([_parse_time(run.get("end_time")) or 0, *times])
+    dates = [history.read_date(run.get(key), key) for key in ("start_time", "end_time")]
+    history.ended = max([*dates, *times])
     history.about = {
         "name": tags.get("mlflow.runName") or run["title"],
         "project": run["project"],
         "group": run["name_run"](tags.get("mlflow.parentRunId", "")),
         "note": tags.get("mlflow.note.content"),
+        "summary": summary,
         "mlflow_tags": {key: tags[key] for key in sorted(tags) if not key.startswith("mlflow.")},
     }
     return history
-
-
-def _parse_time(milliseconds: Any) -> int | None:
-    return int(milliseconds) * 1000 if str(milliseconds).isdecimal() else None
 
 
 def _describe_run(
@@ -88,7 +103,7 @@ def _describe_run(
         ids=[f"mlflow/{home.name}"],
         parts=parts,
         place=place,
-        started=_parse_time(run.get("start_time")),
+        started=parse_date(run.get("start_time")),
         read=lambda _: read(run),
         folders=[home],
         names=[home.name, run["title"]],

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import datetime
 import functools
 import json
 import re
@@ -10,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from ..._support import decoding
-from . import keys
+from . import keys, restarts
 from .metrics import Point
-from .tracked import History, Listing, TrackedRun, flatten
+from .tracked import History, Listing, TrackedRun, flatten, parse_date
 
 _RUN, _CONFIG, _METRICS, _INFO = _PARTS = "run.json", "config.json", "metrics.json", "info.json"
 _STATUSES = {"COMPLETED": "finished", "FAILED": "failed", "RUNNING": None}  # any other: killed
@@ -62,11 +61,6 @@ def _load(path: Path) -> dict[str, Any]:
     return found
 
 
-def _parse_time(text: Any) -> int | None:
-    """Sacred's times are in UTC, and do not say so."""
-    return keys.parse_time(text, datetime.UTC)
-
-
 def _list_series(parts: dict[str, dict[str, Any]]) -> dict[str, tuple[Any, Any, Any]]:
     """Returns the values, steps and times of each metric, and of each list in the run's `info`.
 
@@ -98,15 +92,17 @@ def _read_history(folder: Path, offsets: dict[str, int]) -> History:
     for name, (values, steps, times) in _list_series(parts).items():
         for i, (value, given) in enumerate(zip(values, steps, strict=False)):
             if isinstance(value, int | float) and (step := keys.parse_step(given)) is not None:
-                at = _parse_time(times[i]) if i < len(times) else None
-                found.points.setdefault(name, []).append(Point(i, at or 0, step, float(value)))
+                at = history.read_date(times[i], name) if i < len(times) else 0
+                found.points.setdefault(name, []).append(Point(i, at, step, float(value)))
             else:
                 left_out.add(name)
+    restarts.set_aside_abandoned(found)
     run, found.params = parts[_RUN], parts[_CONFIG]
     if repeated := [name for name, value in flatten(found.params) if _REPEATED in repr(value)]:
         found.problems.append(f"its param {repeated[0]!r:.60} refers to another, and not by name")
     history.status = _STATUSES.get(run["status"], "killed")
-    history.ended = _parse_time(run.get("stop_time") or run.get("heartbeat")) or 0
+    dates = [history.read_date(run.get(k), k) for k in ("start_time", "heartbeat", "stop_time")]
+    history.ended = max(dates)
     outcome = dict(flatten({**parts[_INFO], "result": run.get("result")}))
     summary = {name: value for name, value in outcome.items() if isinstance(value, int | float)}
     meta = run.get("meta") or {}
@@ -143,7 +139,7 @@ def find_runs(listing: Listing, reasons: dict[Path, str]) -> list[TrackedRun]:
                 ids=[f"sacred/{folder.name}/{run.get('start_time')}"],
                 parts=parts,
                 place=folder.parent.parent,
-                started=_parse_time(run.get("start_time")),
+                started=parse_date(run.get("start_time")),
                 read=functools.partial(_read_history, folder),
                 folders=[folder],
                 skipped="it is only queued" if run["status"] == "QUEUED" else None,

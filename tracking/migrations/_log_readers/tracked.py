@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
+import datetime
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from . import keys
 from .keys import Keys
-from .metrics import Metrics
+from .metrics import ELAPSED, Metrics
+
+
+def parse_date(given: Any) -> int | None:
+    """Returns Unix time or ISO text in microseconds. Sacred's text is in UTC, and does not say."""
+    at = keys.parse_time(given, datetime.UTC)
+    return at if at and at >= ELAPSED else None
 
 
 @dataclass
@@ -20,6 +28,20 @@ class History:
     status: str | None = None  # finished, failed or killed; None if it has not ended
     ended: int = 0  # when it was last heard of, in microseconds since 1970
     remarks: list[str] = field(default_factory=list)
+    undated: dict[str, Any] = field(default_factory=dict)  # a time that is no date, by its place
+
+    def read_date(self, given: Any, place: str) -> int:
+        """Returns a time in microseconds, or 0 if there is none. It notes one that is no date."""
+        if not (at := parse_date(given)) and given not in (None, 0, "", "null", "0"):
+            self.undated.setdefault(place, given)
+        return at or 0
+
+    def list_problems(self) -> list[str]:
+        more = f" (as in {len(self.undated) - 1:,} more places)" * (len(self.undated) > 1)
+        return self.found.problems + [
+            f"the time {given!r:.40} in {place!r:.60} is not a date, and was left out{more}"
+            for place, given in list(self.undated.items())[:1]
+        ]
 
     def note_left_out(self, names: set[str]) -> None:
         if names:

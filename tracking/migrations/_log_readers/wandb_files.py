@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..._support import extras
-from . import keys
+from . import keys, restarts
 from .metrics import Point
 from .tracked import History, Listing, TrackedRun, flatten
 
@@ -25,6 +25,7 @@ _WHOLE, _FIRST, _LAST = 1, 2, 4
 _INTERRUPTED = 255  # the exit code that W&B gives to Ctrl-C
 _NOT_FINITE = ("NaN", "Infinity", "-Infinity")
 _Row = dict[str, Any]
+_Axis = tuple[list[Any], int]  # a key's last value at each row, and the row that first gave it
 
 
 class _Records:
@@ -87,6 +88,18 @@ def _parse_number(value: Any) -> float | None:
     return float(value) if isinstance(value, int | float) or value in _NOT_FINITE else None
 
 
+def _find_first_given(rows: list[_Row], axis: str) -> int:
+    """Returns the row in which a script first logged a `step_metric`.
+
+    W&B fills in 0 until then, and does not mark it. The row is known by having the same keys as
+    the first in which the value is another.
+    """
+    names = ({name for name in row if name[:1] != "_"} for row in rows)
+    moved = next((row for row in rows if row.get(axis)), [axis])
+    wanted = {name for name in moved if name[:1] != "_"}
+    return next((i for i, some in enumerate(names) if some == wanted), 0)
+
+
 class _Start(NamedTuple):
     """One start of a run, which has a file of its own."""
 
@@ -120,8 +133,9 @@ class _Start(NamedTuple):
 class _Reader:
     """Gathers a run's starts, in order, into `history`."""
 
-    def __init__(self) -> None:
+    def __init__(self, early: set[str]) -> None:
         self.history = History()
+        self.early = early  # the channels that their `step_metric` cannot place, as it came late
         self.axes = dict[str, str]()  # what `define_metric` gave as the step, by a name or a glob
         self.summary: _Row = {}
         self.left_out = set[str]()
@@ -173,7 +187,7 @@ class _Reader:
         return rows, has_steps
 
     def _choose_steps(
-        self, name: str, rows: list[_Row], where: list[int], carried: Callable[[str], list[Any]]
+        self, name: str, rows: list[_Row], where: list[int], carry: Callable[[str], _Axis]
     ) -> list[int]:
         """Returns a channel's steps, by the first key that has a whole number for all of them."""
         globs = [glob for glob in self.axes if glob[-1:] == "*" and name.startswith(glob[:-1])]
@@ -181,8 +195,14 @@ class _Reader:
         # TensorBoard's step, which has its writer's folder before it if there are several.
         folders = itertools.accumulate(f"{part}/" for part in name.split("/")[:-1])
         synced = [f"{folder}global_step" for folder in ["", *folders]]
-        for key in filter(None, [defined, *synced, "_step"]):
-            column = carried(key) if key == defined else None
+        carried, given = carry(defined) if defined else ([], 0)
+        # The 0 that W&B filled in would share a true 0's step, or hide all of an earlier start.
+        if name != defined and where[0] < given and not carried[where[0]]:
+            is_shared = any(i > given and not carried[i] for i in where)
+            if is_shared or name in self.history.found.points:
+                self.early.add(name)
+        for key in ["_step"] if name in self.early else filter(None, [defined, *synced, "_step"]):
+            column = carried if key == defined else None
             steps = [keys.parse_step(column[i] if column else rows[i].get(key)) for i in where]
             if None not in steps:
                 self.step_keys.add(key)
@@ -199,7 +219,7 @@ class _Reader:
         for i, row in enumerate(rows):
             row["_step"] += offset
             self.next_step = row["_step"] + 1
-            times.append(round(row.get("_timestamp", 0) * 1e6))
+            times.append(self.history.read_date(row.get("_timestamp"), "_timestamp"))
             for name, value in row.items():
                 if name[:1] != "_" and _parse_number(value) is None:
                     self.left_out.add(name)
@@ -207,10 +227,11 @@ class _Reader:
                     places[name].append(i)
 
         @functools.cache
-        def carry(key: str) -> list[Any]:
-            """Returns the last value of a key at each row, or nothing if it is never logged."""
+        def carry(key: str) -> _Axis:
+            if not any(key in row for row in rows):
+                return [], 0
             values = itertools.accumulate(rows, lambda last, row: row.get(key, last), initial=0)
-            return list(values)[1:] if any(key in row for row in rows) else []
+            return list(values)[1:], _find_first_given(rows, key)
 
         found = self.history.found
         for name, where in places.items():
@@ -223,18 +244,31 @@ class _Reader:
         self.history.ended = max([self.history.ended, *times])
 
 
-def _read_history(starts: list[_Start], offsets: dict[str, int]) -> History:
-    reader = _Reader()
+def _read_starts(starts: list[_Start], offsets: dict[str, int], early: set[str]) -> _Reader:
+    reader = _Reader(set(early))
     for start in starts:
         reader.add_start(start, offsets)
+    is_mixed = len(starts) > 1 and reader.early != early  # a channel's starts need the same axis
+    return _read_starts(starts, offsets, reader.early) if is_mixed else reader
+
+
+def _read_history(starts: list[_Start], offsets: dict[str, int]) -> History:
+    reader = _read_starts(starts, offsets, set())
     history = reader.history
     history.found.params.pop("_wandb", None)
     numbers = ((name, _parse_number(value)) for name, value in flatten(reader.summary))
+    last = {name: points[-1].value.hex() for name, points in history.found.points.items()}
     history.about["summary"] = {
         name: value
         for name, value in numbers
-        if value is not None and name[:1] != "_" and name not in history.found.points
+        if value is not None and name[:1] != "_" and value.hex() != last.get(name)
     }
+    restarts.set_aside_abandoned(history.found)  # by going back within one start
+    if reader.early:
+        more = f" and {len(reader.early) - 1:,} more" if len(reader.early) > 1 else ""
+        history.remarks.append(
+            f"by '_step', as logged before its step_metric: {min(reader.early)!r:.60}{more}"
+        )
     if reader.step_keys:
         used = " and ".join(f"{key!r:.40}" for key in sorted(reader.step_keys)[:3])
         history.remarks.append(f"steps from {used}")

@@ -35,7 +35,8 @@ def _describe_tracked(run: Comparison) -> dict[str, Any]:
     """Returns the keys of a run's info that its tracker gives, if it was read, less secrets."""
     if not (history := run.logs.history):
         return {}
-    about = {key: value for key, value in history.about.items() if value}
+    emptied = {"summary"} & {*run.origin.get("about", ())}
+    about = {key: value for key, value in history.about.items() if value or key in emptied}
     about["description"] = "/".join(filter(None, [about.get("project"), about.pop("name")]))
     if not run.saved.alone:
         about["description"] += f"/{run.saved.name or 'checkpoint'}"

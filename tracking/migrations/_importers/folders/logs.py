@@ -128,7 +128,7 @@ class Logs:
         found = history.found
         channels.standing |= found.points
         channels.hidden |= found.superseded
-        self.problems += [Problem(file.path, problem) for problem in found.problems]
+        self.problems += [Problem(file.path, problem) for problem in history.list_problems()]
         found.params, _ = configs.keep_storable(found.params, file.path, self.problems)
         self.found.timed |= any(point.at for points in found.points.values() for point in points)
         self.remarks += history.remarks
