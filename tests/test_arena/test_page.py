@@ -96,7 +96,7 @@ def test_a_filter_finds_the_column_that_is_meant_or_says_why_not(opened):
         ("gain>5", ["k=2"], ""),
         ("loss<1.5", ["k=1"], ""),
         ("loss=l2", ["k=2"], ""),
-        ("top=2", ["k=2"], "top is taken as the channel a/top, and not b/top"),
+        ("top=2", ["k=2"], "top is taken as the channel a/top, and not the channel b/top"),
         (
             "decay<1 flag=true description=sweep tags!=paper status=Finished",
             both,
@@ -219,7 +219,7 @@ def test_a_large_page_is_thinned_and_says_so_but_keeps_spikes_and_nans(opened, m
     (line,), (cross,) = tab.lines().values(), [t for t in tab.traces() if "yaxis" in t]
     assert len(set(line["x"])) <= 50 and (min(line["y"]), max(line["y"])) == (-7, 50)
     assert cross["x"] == [pytest.approx(1700, abs=50)]
-    assert tab.text("#notes").startswith("Thinned 2 curves to 50 points each")
+    assert tab.text("#notes").startswith("Thinned 2 of the curves to 50 points")
 
 
 def test_runs_with_nothing_logged_and_steps_too_large_for_single_floats(opened):
@@ -262,3 +262,24 @@ def test_filters_pick_runs_and_mistakes_are_named(tmp_path):
     ]:
         with pytest.raises(ArenaError, match=message):
             analysis.report(**options)
+
+
+def test_a_mean_of_many_values_counts_for_more_when_thinned_or_smoothed(opened):
+    with stats.to_run(runs.new_run(description="wins")):
+        for step in range(6_000):
+            stats.mean("win", 9 * (step % 2), count=9 if step % 2 else 1, step=step)
+    line = opened(analysis.report(smooth=0.99)).lines()["wins"]
+    data = analysis.channel_curves("win", smooth=0.99, figure=Figure())
+    assert line["y"][-300:] == pytest.approx([0.9] * 300, abs=0.01)
+    assert list(data.smoothed[-300:]) == pytest.approx([0.9] * 300, abs=0.01)
+
+
+def test_a_crashed_try_does_not_cut_short_the_mean_of_its_retried_seed(opened):
+    logged({"loss": [9, 9]}, seed=0)
+    for seed in range(3):
+        logged({"loss": [seed + 1] * 30}, seed=seed)
+    tab, figure = opened(analysis.report()), Figure()
+    (mean,) = (line for label, line in tab.lines().items() if label.startswith("mean of 3"))
+    analysis.channel_curves("loss", figure=figure)
+    assert mean["y"] == [2] * 30 and tab.text("#remarks") == ""
+    assert [2] * 30 in [list(line.get_ydata()) for line in figure.axes[0].lines]

@@ -171,6 +171,7 @@ def test_filters_as_they_are_typed(filed):
         ("lr=0.01, 0.1, optimiser!=sgd", 2, ""),
         ("lr=0.01,0.2", 2, "no run has lr=0.2"),
         ("optimiser=s*", 5, ""),
+        ("sw*p lr=[0.01, 0.1]", 4, ""),
         ("LR=", 10, ""),
         ("optimiser=sgd", 5, ""),
         ("lr>abc", 0, "> takes a number, not abc"),
@@ -266,6 +267,11 @@ def test_a_served_page_follows_runs_and_zooms_to_every_record(shared_tab):
         logged({"loss": [1]}, "other")
         line = wait_for(lambda: tab.lines().get("sweep"))
         assert len(line["x"]) < 2_100 and max(line["y"]) == pytest.approx(values.max())
+        with stats.to_run(old):  # whose name would put it first on a new page
+            stats.mean("a loss", 1, step=0)
+        wait_for(lambda: "a loss" in tab.text("#channel"))
+        assert tab.controls()["channel"] == "loss"
+        stats.delete(old, "a loss")
         tab.zoom((12_000, 3), (12_600, -3))
         line = tab.lines()["sweep"]
         start = line["x"].index(12_050)
@@ -289,7 +295,11 @@ def test_a_served_page_follows_runs_and_zooms_to_every_record(shared_tab):
             "run",
             page.text_content("#channel"),
         )
-        runs.delete(old)
+        colours = {label: line["line"]["color"] for label, line in tab.lines().items()}
+        newest = logged({"loss": [1]}, lr=0.5)
+        lines = wait_for(lambda: "lr=0.5" in tab.lines() and tab.lines())
+        assert all(lines[label]["line"]["color"] == colours[label] for label in colours)
+        runs.delete(old), runs.delete(newest)
         wait_for(lambda: tab.listed() == ["sweep"])
         assert shared_tab.faults == []
     wait_for(lambda: tab.text("#connection").startswith("Out of date"))

@@ -8,6 +8,8 @@ import pytest
 from following import Reader
 
 from tracking import DamageWarning, files, runs, stats
+from tracking._shared import follow_points
+from tracking.stats._reading import read_last_value
 
 CALLS = {
     **dict.fromkeys(["mean", "last", "max", "cumsum"], lambda x: (x,)),
@@ -41,11 +43,33 @@ def test_a_kind_that_needs_stretches_is_read_afresh_only_as_it_doubles(kind):
     with stats.to_run(run):
         for i in range(1000):
             getattr(stats, kind)("x", rng.random(), step=i, at=began + i + rng.random())
-            if i < 200 and i % 9 == 0:
+            if i in (0, 10, 399):  # by when it has doubled
                 reader.check()
-            elif i % 9 == 0:
+            elif i > 400 and i % 9 == 0:
                 assert reader.read()["step"][-1] == i
-    assert 1 <= reader.restarts <= 2 and len(reader.read()["value"]) <= 400
+            if i == 499:  # whose stretches are as long as they were at 399
+                reader.check()
+    assert reader.restarts == 3 and len(reader.read()["value"]) <= 400
+
+
+def test_a_rate_of_two_writers_is_steady_and_so_is_one_from_before_the_run_began():
+    with stats.to_run(run := runs.new_run()):
+        began = runs.pandas()["_created"].iloc[0].timestamp()
+        for i in range(250):
+            for lag in (0, 0.1):
+                stats.rate("x", 10, step=i, at=began + i + 1 + lag)
+            stats.rate("early", 10, at=began - 3600 + i)
+    assert stats.points(run, "x")["value"] == pytest.approx(20, rel=0.1)
+    assert read_last_value(run, "early") == pytest.approx(10, rel=0.01)
+
+
+def test_the_last_value_is_the_one_logged_last():
+    run = runs.new_run()
+    for steps, value in [(range(100), math.nan), ([50, 50, 51, 51], 0.5)]:
+        with stats.to_run(run):
+            for step in steps:
+                stats.mean("x", value, step=step)
+    assert follow_points(run, "x").read().last == read_last_value(run, "x") == 0.5
 
 
 def test_two_writers_a_few_steps_apart_are_joined():

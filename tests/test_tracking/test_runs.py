@@ -208,3 +208,12 @@ def test_the_index_is_only_a_cache(root, monkeypatch):
     index.write_bytes(index.read_bytes().replace(b"edited", b"broken"))
     with pytest.warns(DamageWarning, match="only a cache"):
         pd.testing.assert_frame_equal(runs.pandas(), table)
+
+
+def test_a_description_is_not_taken_for_a_part_of_another_runs_name():
+    named, described = runs.new_run("baseline"), runs.new_run(description="baseline")
+    with pytest.raises(TrackingError, match=f"in the name of {named}, and describes {described}"):
+        runs.resolve("baseline")
+    assert runs.resolve("basel") == named
+    short = runs.new_run(description="0")  # which every name has in its date
+    assert runs.resolve("0") == short

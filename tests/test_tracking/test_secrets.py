@@ -200,3 +200,9 @@ def test_hidden_values_keep_their_containers_and_the_warning_holds_no_secret():
     assert [str(warning.message) for warning in caught] == [
         "Stored [redacted] for what looks like a secret in 'auth', 'quota', 'password'."
     ]
+
+
+def test_a_pair_that_starts_with_token_is_hidden_if_a_token_follows():
+    with pytest.warns(UserWarning, match="redacted"):
+        run = runs.new_run(params={"pairs": [["token", "Zq8sK2mPx71LwJ0a"], ["token", "word"]]})
+    assert runs.info(run)["params"]["pairs"] == [["token", "[redacted]"], ["token", "word"]]

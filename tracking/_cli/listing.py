@@ -141,6 +141,8 @@ def _format_last_value(curve: Any, kind: str) -> Any:
 
 def summarize_channels(run: str) -> pd.DataFrame:
     """Returns a row for each channel but the silent ones: its kind, size, last step and value."""
+    from ..stats._points import find_last_point
+
     rows = []
     for name, kind in stats.channels(run).items():
         if kind == "silent":
@@ -152,8 +154,9 @@ def summarize_channels(run: str) -> pd.DataFrame:
             continue
         step, last = None, None
         if kind in MEANS and len((points := stats.points(run, name, by="step"))["step"]):
-            step = pd.array(points["step"][-1:], "Int64")[0]
-            last = _format_last_value(pd.Series(points["value"]), kind)
+            end = find_last_point(points) + 1
+            step = pd.array(points["step"][end - 1 : end], "Int64")[0]
+            last = _format_last_value(pd.Series(points["value"][:end]), kind)
         elif len(records) and kind != "line":
             step = records["step"].iloc[-1]
             one_bin = kind in NEED_BINS  # which then covers the whole run

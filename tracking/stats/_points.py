@@ -12,11 +12,12 @@ import numpy as np
 from .._store import layout
 from .._support import disk
 from . import _channel, _frames, _records
-from ._channel import NEED_BINS, NO_STEP, Channel
+from ._channel import MEANS, NEED_BINS, NO_STEP, Channel
 from ._records import Records
 from ._resampling import Columns, bin_by_step, evaluate_records, is_empty, resample
 
 _STRETCHED, _STRETCHES = (*NEED_BINS, "duty"), 200
+_WEIGHTS = {**dict.fromkeys(MEANS, 1), "maxrate": 0}  # the field that a ratio is divided by
 _OPEN = 16  # the last points of a growing curve, which a slower writer may still add to
 
 
@@ -25,7 +26,8 @@ def _drop_empty(kind: str, records: Records) -> Records:
 
 
 def _size_stretches(kind: str, count: int) -> int:
-    return max(-(-count // _STRETCHES), 2 if kind == "std" else 1)
+    """Returns the records in a stretch. A rate of very few would jump with each writer's turn."""
+    return max(-(-count // _STRETCHES), min(count // 10, 20), 2 if kind == "std" else 1)
 
 
 def _number_stretches(kind: str, times: np.ndarray, size: int) -> np.ndarray:
@@ -66,7 +68,17 @@ def _make_points(
         channel, columns, field or _frames.MAIN_FIELD.get(channel.kind, middle)
     )
     found = {"time": times / 1e6, "step": np.where(steps == NO_STEP, np.nan, steps)}
-    return found | {"value": columns[key]} | ({"stderr": columns["σ"]} if key == "μ" else {})
+    found |= {"value": columns[key]} | ({"stderr": columns["σ"]} if key == "μ" else {})
+    if channel.kind in _WEIGHTS:
+        weights = records.values[:, _WEIGHTS[channel.kind]]
+        weights = np.where((weights > 0) & (weights < np.inf), weights, 1)
+        found["weight"] = weights if groups is None else bins.sum(weights)
+    return found
+
+
+def find_last_point(points: Columns) -> int:
+    """Returns the place of the point that was logged last. A `line`'s is its end."""
+    return len(points["time"]) - 1 - int(np.argmax(points["time"][::-1]))
 
 
 def read_points(channel: Channel, field: str | None, by: str) -> Columns:
@@ -90,6 +102,13 @@ class Growth(NamedTuple):
     is_afresh: bool  # whether all the points that were given before are void
     settled: Columns  # points to add after the settled ones that were given before
     open: Columns  # the points after those, in place of the open ones that were given before
+
+    @property
+    def last(self) -> float | None:
+        """The value of the point that was logged last, or None if there is no point."""
+        keys = ("time", "value")
+        points = {key: np.concatenate([self.settled[key], self.open[key]]) for key in keys}
+        return float(points["value"][find_last_point(points)]) if len(points["time"]) else None
 
 
 class Follower:
@@ -122,7 +141,7 @@ class Follower:
         ages = _frames.measure_ages(channel, records)
         self._created = int(records.times[0] - ages[0]) if len(ages) else None
         self._by_step = channel.kind not in _STRETCHED and NO_STEP not in records.steps
-        self._size, self._count = _size_stretches(channel.kind, len(ages)), len(ages)
+        self._size, self._room = _size_stretches(channel.kind, len(ages)), len(ages)
         self._since, self._total, self._settled_step = 0, 0.0, NO_STEP
         sources = {name.partition("-")[0] for name in sizes if name.endswith(".bin")}
         # A record hides those of its step that earlier attempts logged.
@@ -156,8 +175,8 @@ class Follower:
         if len(stepped) < len(rows) if self._by_step else (new.times < self._since).any():
             return None
         new = _drop_empty(channel.kind, new)
-        self._count += len(new.times)
-        if channel.kind in _STRETCHED and self._count > 2 * self._size * _STRETCHES:
+        self._room -= len(new.times)
+        if channel.kind in _STRETCHED and self._room < 0:
             return None
         both = Records(*map(np.concatenate, zip(self._open, new, strict=True)))
         return both.take(np.argsort(both.times, kind="stable"))

@@ -151,7 +151,8 @@ def points(
     Returns:
         Arrays of floats: `time` in seconds since the run's creation, `step` (NaN where none was
         given) and `value`. They are in order of time, or of step if any were joined.
-        The `μ` of a `mean_std` comes with its `σ`, as `stderr`.
+        The `μ` of a `mean_std` comes with its `σ`, as `stderr`. A `mean` has its count as
+        `weight`, and a `maxrate` its duration: an average of points must be weighted by that.
 
     Raises:
         NotFoundError: The run has no such channel, or the channel has no such field.
@@ -180,9 +181,11 @@ def read_last_value(run: str, name: str) -> float | None:
         return None
     whole = datetime.timedelta(days=365 * 200) if channel.kind in _channel.NEED_BINS else None
     if channel.kind in _channel.MEANS:
-        values = _points.read_points(channel, None, "step")["value"]
-    else:
-        _, values = _frames.read_column(channel, None, whole, "time")
+        points = _points.read_points(channel, None, "step")
+        return (
+            float(points["value"][_points.find_last_point(points)]) if len(points["time"]) else None
+        )
+    _, values = _frames.read_column(channel, None, whole, "time")
     return float(values[-1]) if len(values) else None
 
 

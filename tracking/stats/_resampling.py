@@ -72,7 +72,8 @@ def bin_by_time(times: np.ndarray, width: int) -> Bins:
         # The last bin is only partly over, so its length runs to its last record: from the last
         # record of the bin before, or from its own start if that bin is empty.
         earlier = int(np.searchsorted(of, last))
-        since = times[earlier - 1] if earlier else last * width
+        # Records that are dated before the run's creation have no start but their first.
+        since = times[earlier - 1] if earlier else last * width if last >= 0 else times[0]
         if since < (last - 1) * width:
             since = last * width
         if times[-1] > since:

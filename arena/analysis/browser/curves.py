@@ -21,18 +21,12 @@ def make_buckets(points: Points) -> Points:
 
     A bucket's `value` is the mean of its finite values, `low` and `high` are their range, and
     `count` their number. `broken` counts its NaNs and infinities. So a thinned curve keeps its
-    spikes, and can still be smoothed.
+    spikes, and can still be smoothed. Means are weighted by `weight`, which is a bucket's total.
     """
     finite = np.abs(points["value"]) < _LARGEST
     values = points["value"] if finite.all() else np.where(finite, points["value"], np.nan)
-    return (
-        points
-        | dict.fromkeys(("value", "low", "high"), values)
-        | {
-            "count": finite,
-            "broken": ~finite,
-        }
-    )
+    counts = {"count": finite, "broken": ~finite, "weight": finite * points.get("weight", 1.0)}
+    return points | dict.fromkeys(("value", "low", "high"), values) | counts
 
 
 def merge_buckets(buckets: Points, most: int) -> Points:
@@ -48,12 +42,13 @@ def merge_buckets(buckets: Points, most: int) -> Points:
         starts = np.searchsorted(edges, traces.place_buckets(int(edges[-1]), most))
         starts = np.unique(starts[starts < length])
         middles = (edges[starts] + edges[np.append(starts[1:], length)]) // 2
-        middles, values = np.searchsorted(edges, middles, "right") - 1, values * counts
+        middles = np.searchsorted(edges, middles, "right") - 1
     merged = {key: column[middles] for key, column in buckets.items()}
     merged |= {key: np.add.reduceat(buckets[key], starts, dtype=int) for key in ("count", "broken")}
+    merged["weight"] = np.add.reduceat(buckets["weight"], starts)
     with np.errstate(all="ignore"):
-        totals = np.add.reduceat(values if counts.all() else np.nan_to_num(values), starts)
-        merged["value"] = totals / merged["count"]
+        totals = (values if counts.all() else np.nan_to_num(values)) * buckets["weight"]
+        merged["value"] = np.add.reduceat(totals, starts) / merged["weight"]
     merged["low"] = np.fmin.reduceat(buckets["low"], starts)
     return merged | {"high": np.fmax.reduceat(buckets["high"], starts)}
 
@@ -72,6 +67,7 @@ def _finish_curve(buckets: Points, scale: ComputeScale) -> Points:
     curve = buckets | scale.locate(buckets)
     idle = [x for x in x_axes.CHANNEL_LABELS if x in curve and np.isnan(curve[x]).all()]
     idle += ["low", "high", "count"] * (curve["count"].dtype == bool)
+    idle += ["weight"] * np.array_equal(curve["weight"], curve["count"])
     idle += ["broken"] * (not curve["broken"].any())
     return {key: column for key, column in curve.items() if key not in idle}
 
@@ -81,8 +77,7 @@ def read_curve(run: str, channel: str, most: int, scale: ComputeScale) -> tuple[
     growth = follow_points(run, channel).read()
     assert growth
     points = _join_points([growth.settled, growth.open])
-    last = points["value"][-1] if len(points["value"]) else None
-    return _finish_curve(merge_buckets(make_buckets(points), most), scale), last
+    return _finish_curve(merge_buckets(make_buckets(points), most), scale), growth.last
 
 
 class Window(NamedTuple):

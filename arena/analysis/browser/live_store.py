@@ -234,6 +234,5 @@ class LiveStore:
                 if name not in followers:
                     followers[name] = follow_points(run, name)
                 if growth := followers[name].read():
-                    values = [*growth.settled["value"][-1:], *growth.open["value"][-1:]]
-                    last = encode_cell(values[-1]) if values else None
+                    last = None if (value := growth.last) is None else encode_cell(value)
                     self.lasts[run] = self.lasts[run] | {name: last}

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
+import itertools
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ _POINTS = 3_000  # the most in a line
 _OUTLASTS = 0.05  # a seed that goes this share further than the others is also drawn alone
 
 
-@dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Curve:
     """One line of a panel, with its band."""
 
@@ -75,7 +76,12 @@ def trace_run(points: Points, band: str, smooth: float, log: bool) -> Points:
         points = points | dict(zip(rating_bands.SMOOTHED, traced, strict=True))
     else:  # TensorBoard's debiased moving average, with NaN for values that are not finite
         finite, line = np.isfinite(points["value"]), np.full(len(points["value"]), np.nan)
-        line[finite] = pd.Series(points["value"][finite]).ewm(alpha=1 - smooth).mean()
+        values, weights = points["value"][finite], points.get("weight", finite)[finite]
+        weights = weights / weights.max(initial=1e-300)
+        totals, masses = (
+            pd.Series(x).ewm(alpha=1 - smooth).mean() for x in (values * weights, weights)
+        )
+        line[finite] = totals / masses if smooth else values
         points = points | {"smoothed": line}
     kept = (find_extremes(points[key], _POINTS // 2) for key in ("value", "smoothed"))
     return points | {"kept": np.union1d(*kept)}
@@ -98,6 +104,13 @@ def _average_seeds(
     """Yields the mean of some seeds, or each alone if they have none."""
     # A run that diverges has got only as far as its last finite value.
     ends = [run["x"][np.isfinite(run["value"])].max(initial=-np.inf) for run in runs]
+    # Of a seed that was trained again, a try that fell short of another does not count.
+    furthest = pd.Series(ends).groupby(np.array(originals)).transform("max")
+    counts = [not far - end > _OUTLASTS * abs(far) for end, far in zip(ends, furthest, strict=True)]
+    for run in itertools.compress(runs, np.logical_not(counts)):
+        yield dataclasses.replace(_follow_run(look, run, band), thin=True)
+    runs, ends = list(itertools.compress(runs, counts)), list(itertools.compress(ends, counts))
+    originals = list(itertools.compress(originals, counts))
     low, high = max(run["x"][0] for run in runs), min(ends)
     if len(set(originals)) == 1 or low > high:
         yield from (_follow_run(look, run, band) for run in runs)

@@ -152,7 +152,9 @@ def _place_points(points: Points, x: str, log: bool) -> Points:
     xs = points.get(x, np.empty(0))
     order = np.flatnonzero(np.isfinite(xs) & ((xs > 0) | (not log)))
     order = order[np.argsort(xs[order], kind="stable")]
-    found: Points = {key: points[key][order] for key in ("value", "stderr") if key in points}
+    found: Points = {
+        key: points[key][order] for key in ("value", "stderr", "weight") if key in points
+    }
     return found | {"x": xs[order]}
 
 
@@ -189,7 +191,7 @@ def _draw_channel(
 
 
 def _tabulate_traces(traced: dict[str, Points], params: pd.DataFrame, x: str) -> pd.DataFrame:
-    hidden = ("kept", OWN)
+    hidden = ("kept", "weight", OWN)
     parts = []
     for run, own in traced.items():
         kept = {key: column[own["kept"]] for key, column in own.items() if key not in hidden}

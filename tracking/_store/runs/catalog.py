@@ -183,17 +183,26 @@ def _is_run(folder: Path, name: object) -> bool:
 def find_folder(run: str | int, folder: Path | None = None) -> Path:
     """Returns the folder of a run, given anything that `runs.resolve` takes."""
     folder = folder or layout.root() / "runs"
+    if _is_run(folder, run):
+        return folder / str(run)
+    found = scan(folder, warn=False) if run and isinstance(run, str) else {}
+    described = [name for name, info in found.items() if info["description"] == run]
     try:
-        return folder / (str(run) if _is_run(folder, run) else find(folder, run))
-    except NotFoundError:
-        found = scan(folder, warn=False) if run and isinstance(run, str) else {}
-        if not (hits := [name for name, info in found.items() if info["description"] == run]):
+        named = find(folder, run)
+    except TrackingError:
+        if len(described) > 1:
+            advice = f"give one's name, such as {described[-1]}"
+            raise TrackingError(
+                f"{len(described)} runs have the description {run!r}; {advice}."
+            ) from None
+        if not described:
             raise
-    if len(hits) > 1:
+        return folder / described[0]
+    if described and named not in described:
         raise TrackingError(
-            f"{len(hits)} runs have the description {run!r}; give one's name, such as {hits[-1]}."
+            f"{run!r} is in the name of {named}, and describes {described[-1]}; give a whole name."
         )
-    return folder / hits[0]
+    return folder / named
 
 
 def _filter_by_condition(condition: str, found: Scan) -> list[str]:

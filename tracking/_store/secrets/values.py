@@ -162,6 +162,8 @@ class Cleaner:
         own = _keep_secret_names(items.names[i : i + 1]) if isinstance(items, LabelledTuple) else ()
         before = _as_text(items[i - 1]) if i else ""
         follows = (len(items) == 2 or before.startswith("--")) and names.is_secret_label(before)
+        if before == "token" and len(items) == 2:  # so what follows must look like one
+            follows = names.is_credential(before, _as_text(items[1]))
         return own + (before,) * follows
 
     def _clean_dict(

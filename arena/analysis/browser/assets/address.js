@@ -56,6 +56,7 @@ function writeAddress(gesture) {
 // Applies a change that the user made, which is an object or a function that alters the state.
 function changeState(change, gesture = null) {
   if (writing.isOwed && gesture !== writing.gesture) history.replaceState(null, "", formatAddress());
+  if (view.choice.key === firstShown) state.channel ??= firstShown ?? null;
   if (typeof change === "function") change();
   else Object.assign(state, change);
   writeAddress(gesture);

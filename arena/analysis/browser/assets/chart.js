@@ -83,7 +83,7 @@ function keepZoom(box, event) {
 function listLegend(look, runs, keys) {
   const drawn = new Set(runs);
   const pick = (groups, columns) =>
-    groups.filter(({ members }) => members.some((run) => drawn.has(run))).map((group) => ({ ...group, name: shortenText(describeValues(columns, group.values), 60) }));
+    sortGroups(groups.filter(({ members }) => members.some((run) => drawn.has(run)))).map((group) => ({ ...group, name: shortenText(describeValues(columns, group.values), 60) }));
   const colours = view.color.length ? pick(look.colours, view.color) : [];
   const dashes = look.dashes.length > 1 && look.dashes.length <= MOST_DASHES ? pick(look.dashes, view.style) : [];
   // Of a ramp of colours, it has both ends and a few between.
@@ -132,6 +132,8 @@ function listRemarks(boxes, look) {
     !channels.length && store.runs.length && "These runs have logged no channels.",
     only && remark(`No ${only.name}`, view.ticked.filter(isEmpty).map(name)),
     remark(`No ${boxes[0]?.panel.x} for this channel`, unplaced.map(name)),
+    remark(`Points with no ${boxes[0]?.panel.x} are left out of`, boxes.flatMap((box) => box.partial).map(name)),
+    boxes.some((box) => box.isMissed) && "The curves lie outside the zoom.",
     channels.length && !view.ticked.length && "Tick some runs to draw them.",
     remark("A mean needs all of its seeds, and elsewhere each is drawn alone", boxes.flatMap((box) => box.traced.causes)),
     look.dashes.length > MOST_DASHES && `${look.dashes.length} values are too many to dash.`,
@@ -154,6 +156,9 @@ function drawPanel(box, panel, look) {
     return points ? [{ ...points, run }] : [];
   });
   Object.assign(box, { drawn: curves.map(({ run }) => run), traced: tracePanel(panel, curves, look) });
+  box.partial = curves.filter(({ isWhole }) => !isWhole).map(({ run }) => run);
+  const [low, high] = zooms[0] ?? [-Infinity, Infinity];
+  box.isMissed = curves.length > 0 && curves.every(({ x }) => x[0] > high || x.at(-1) < low);
   box.hasNonPositive = curves.some(({ y, low = y }) => low.some((value) => value <= 0));
   const save = { name: "save", title: "Save as a picture", icon: Plotly.Icons.camera, click: savePicture };
   const config = (box.config ??= { responsive: true, displaylogo: false, showTips: false, doubleClick: "autosize", modeBarButtons: [["zoom2d", "pan2d", "autoScale2d", save]] });

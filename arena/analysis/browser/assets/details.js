@@ -46,6 +46,12 @@ function showDetails() {
   if (needsDrawing(byId("files"), run.name, fileCount, files.length)) {
     const cut = fileCount > files.length ? `These are the newest ${files.length} of ${fileCount}. ` : "";
     const remark = files.length ? `${cut}Images and text are shown as far as the page has room.` : "It has none.";
-    byId("files").replaceChildren(...files.map(makeFileEntry), makeElement("p", { className: "quiet" }, remark));
+    // An entry that is there already stays, as the user may have opened it.
+    const shown = Map.groupBy(byId("files").children, ({ key }) => key);
+    const entries = files.map((file, i) => {
+      const key = JSON.stringify([run.name, file]);
+      return shown.get(key)?.pop() ?? Object.assign(makeFileEntry(file, i), { key });
+    });
+    placeChildren(byId("files"), [...entries, makeElement("p", { className: "quiet" }, remark)]);
   }
 }

@@ -24,7 +24,7 @@ function showConnection(isLost) {
   byId("connection").classList.toggle("lost", isLost);
   if (isLost) byId("connection").since ??= new Date().toLocaleTimeString();
   else byId("connection").since = null;
-  setText(byId("connection"), isLost ? `Out of date: no server since ${byId("connection").since}. A restarted one has a new address.` : "● live");
+  setText(byId("connection"), isLost ? `Out of date: no server since ${byId("connection").since}. After a restart, put its new token in this address.` : "● live");
 }
 
 function connectToServer() {

@@ -9,6 +9,7 @@ const SHOWN_VALUES = 6;
 
 const unquote = (text) => (/^["']/.test(text) ? text.slice(1, text.length > 1 && text.endsWith(text[0]) ? -1 : undefined) : text);
 const parseNumber = (text) => (text.trim() ? Number(text.replace(/(?<=\d)_(?=\d)/g, "").replace("−", "-")) : NaN);
+const translateGlob = (text) => text.replace(/[\\^$.+?()[\]{}|]/g, "\\$&").replace(/\*+/g, ".*");
 const holdsNumbers = (column) => column.metric || store.runs.some((run) => typeof column.of(run) === "number");
 
 // Returns the columns that a name may mean: those that have it, or else those that end in it.
@@ -29,7 +30,7 @@ function findColumns(name) {
 // Returns a test of whether a run's value is one that was typed: as a number, as text or as a glob.
 function matchValue(column, typed) {
   const number = parseNumber(typed);
-  const pattern = new RegExp(`^${typed.replace(/[\\^$.+?()[\]{}|]/g, "\\$&").replaceAll("*", ".*")}$`, "is");
+  const pattern = new RegExp(`^${translateGlob(typed)}$`, "is");
   // A number may be typed as the page rounds it.
   const digits = typed.replace(/e.*/i, "").replace(/\D/g, "").replace(/^0+/, "").length;
   const isRounded = digits >= 3 && digits <= 15 && /[.e]/i.test(typed) && !store.runs.some((run) => column.of(run) === number);
@@ -53,18 +54,20 @@ function makeTest([word, name, typedSign, typed], hints) {
   const named = name ? findColumns(unquote(name)) : [];
   if (!named.length) {
     const listTexts = (run) => [run.name, run.label, ...run.facts.filter(([key]) => key === "description").map(([, text]) => text), ...store.columns.map((column) => column.of(run) ?? "")];
-    const test = (run) => listTexts(run).some((text) => String(text).toLowerCase().includes(unquote(word).toLowerCase()));
+    const pattern = new RegExp(translateGlob(unquote(word)), "is");
+    const test = (run) => listTexts(run).some((text) => pattern.test(text));
     const advice = /^(or|\|\|?)$/i.test(word) ? "; for either of two values, write lr=0.01,0.1" : "";
     if (advice) return hints.push(`a run must pass every word${advice}`), () => false;
     return check(test, () => (name ? `no column is called ${unquote(name)}` : `no run has the text ${word}`));
   }
   if (!typed) return () => true; // it is still being typed
   const sign = SIGNS[typedSign] ?? typedSign;
-  const values = typed.match(new RegExp(VALUE, "g")).map(unquote);
+  const values = (typed.replace(/^\[(.*)\]$/s, "$1").match(new RegExp(VALUE, "g")) ?? [typed]).map(unquote);
   const isNumeric = !Number.isNaN(parseNumber(values[0]));
   const suited = named.filter((column) => holdsNumbers(column) === isNumeric);
   const [column, rival] = suited.length ? suited : named;
-  if (rival) hints.push(`${name} is taken as ${column.metric ? "the channel" : "the param"} ${column.name}, and not ${rival.name}`);
+  const describe = ({ metric, name }) => `the ${metric ? "channel" : "param"} ${name}`;
+  if (rival) hints.push(`${name} is taken as ${describe(column)}, and not ${describe(rival)}`);
   const explain = () => `no run has ${word}; they have ${listValues(column)}`;
   if (sign in ORDERS) {
     const bound = parseNumber(values.length === 1 ? values[0] : "");
@@ -73,7 +76,7 @@ function makeTest([word, name, typedSign, typed], hints) {
     return check((run) => typeof readNumber(run) === "number" && ORDERS[sign](readNumber(run) - bound), explain);
   }
   // Commas may part several values, or belong to one, such as a list.
-  const whole = values.length > 1 && matchValue(column, typed);
+  const whole = (values.length > 1 || typed[0] === "[") && matchValue(column, typed);
   const tests = whole && store.runs.some(whole) ? [whole] : values.map((value) => matchValue(column, value));
   const missing = tests.length > 1 || sign === "!=" ? values.filter((_, i) => tests[i] && !store.runs.some(tests[i])) : [];
   const test = (run) => tests.some((each) => each(run)) === (sign === "=");

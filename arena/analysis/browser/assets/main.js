@@ -15,6 +15,7 @@ function showControls() {
     const names = [[], [RUN], ...view.settings.map((column) => [column]), view[key]].map((columns) => columns.map(({ name }) => name).join("\n"));
     fillMenu(key, [...new Set(names)].map((joined) => [joined.replaceAll("\n", ", ") || "none", joined]), names.at(-1));
   }
+  setText(byId("band").options[0], view.choice.channels.some(({ rating }) => rating) ? "error between snapshots" : "each run alone");
   if (byId("band").value !== view.band) byId("band").value = view.band;
   byId("smooth").value = byId("weight").value = view.smooth;
   byId("log-x").checked = logX;

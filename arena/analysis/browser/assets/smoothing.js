@@ -9,19 +9,22 @@ function orderPoints({ xs, ys }, axis, isLog) {
   const take = (values) => order.map((i) => values[i]);
   const { value, broken, ...rest } = Object.fromEntries(Object.entries(ys).map(([key, values]) => [key, take(values)]));
   const ordered = take(x);
-  return order.length ? { x: ordered, y: value, ...rest, broken: broken ? ordered.filter((_, i) => broken[i]) : [] } : null;
+  return order.length ? { x: ordered, isWhole: x.every(Number.isFinite), y: value, ...rest, broken: broken ? ordered.filter((_, i) => broken[i]) : [] } : null;
 }
 
-// TensorBoard's debiased moving average. A thinned point counts as often as it has records.
-function smoothValues({ y, count }, weight) {
+// TensorBoard's debiased moving average. A thinned point counts as often as it has records,
+// and a mean by its `weight`.
+function smoothValues({ y, count, weight }, decay) {
   let total = 0;
   let mass = 0;
   return y.map((value, i) => {
     if (!Number.isFinite(value)) return NaN;
-    const kept = weight ** (count ? count[i] : 1);
-    total = kept * total + (1 - kept) * value;
-    mass = kept * mass + (1 - kept);
-    return total / mass;
+    const records = count ? count[i] : 1;
+    const kept = decay ** records;
+    const share = (1 - kept) * (weight ? weight[i] / records : 1);
+    total = kept * total + share * value;
+    mass = kept * mass + share;
+    return decay ? total / mass : value;
   });
 }
 
@@ -107,6 +110,13 @@ const averageRows = (rows) => rows[0].map((_, i) => rows.reduce((sum, ys) => sum
 
 // Returns where a line's numbers start and end. A run that diverges has got only as far as its last.
 const findSpan = ({ x, y }) => [x[y.findIndex(Number.isFinite)] ?? Infinity, x[y.findLastIndex(Number.isFinite)] ?? -Infinity];
+
+// Of a seed that was trained again, a try that fell short of another does not count.
+function dropShortTries(lines) {
+  const ends = new Map(lines.map((line) => [line, findSpan(line)[1]]));
+  const outlasts = (other, line) => other.run.seed === line.run.seed && ends.get(other) - ends.get(line) > OUTLASTS * Math.abs(ends.get(other));
+  return lines.filter((line) => !lines.some((other) => outlasts(other, line)));
+}
 
 // Returns the mean and standard deviation over seeds as far as all have got, or null if there is
 // one seed or they share no stretch. A mean of whichever seeds are left would jump.

@@ -31,7 +31,7 @@ function makeHead(column) {
   const key = keyOf(column);
   const onclick = () => changeState({ sort: key, descending: (state.sort === key && !state.descending) || null });
   const title = column.metric ? `The last value of ${column.label}` : column.name;
-  const head = makeElement("th", {}, makeElement("button", { onclick, title }, shortenText(column.name, 30)));
+  const head = makeElement("th", {}, makeElement("button", { onclick, title }));
   const onchange = (event) => tickListed(event.target.checked);
   if (column === RUN) head.prepend(makeElement("input", { type: "checkbox", id: "tick-all", autocomplete: "off", ariaLabel: "Tick every listed run", onchange }));
   return head;
@@ -56,6 +56,8 @@ function showTable(look) {
   const classes = columns.map((column) => (column.metric || !view.listed.some((run) => typeof column.of(run) === "string") ? "" : "text"));
   tableHeads = new Map(columns.map((column) => [keyOf(column), tableHeads.get(keyOf(column)) ?? makeHead(column)]));
   [...tableHeads].forEach(([key, head], i) => {
+    const { name, metric } = columns[i];
+    setText(head.lastChild, `${shortenText(name, 30)}${metric && findColumn(name) ? " (logged)" : ""}`);
     head.className = classes[i];
     head.ariaSort = key !== state.sort ? null : state.descending ? "descending" : "ascending";
   });

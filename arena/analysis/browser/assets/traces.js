@@ -25,7 +25,7 @@ function assignLooks() {
     const alike = store.runs.filter((run) => columns.every((column) => column.of(run) != null));
     const tries = [store.runs, [...new Set([...alike, ...view.listed])], view.listed];
     const groups = groupRuns(columns, tries.find((runs) => countGroups(columns, runs) <= most) ?? view.ticked);
-    return columns[0] === RUN && groups.length <= most ? groups : sortGroups(groups); // so that a new run moves no other's
+    return groups.length <= most ? groups : sortGroups(groups); // by age if it can, so that a new run moves no other
   };
   const [colours, dashes] = [group(view.color, MOST_COLOURS), group(view.style, MOST_DASHES)];
   colours.forEach((each, i) => (each.colour = colours.length > MOST_COLOURS ? pickShade(i / (colours.length - 1)) : DISTINCT[i]));
@@ -121,7 +121,8 @@ function tracePanel({ channel, x: axis, logX }, curves, look) {
     const { colour } = look.colour.get(seeds[0].run);
     const pen = { colour, dash: look.dash.get(seeds[0].run).dash[0], width, axis, isSmoothed: smooth > 0 };
     const lines = seeds.map((curve) => traceCurve(curve, { smooth, band, logX }));
-    const mean = averageSeeds(lines, logX);
+    const counted = dropShortTries(lines);
+    const mean = averageSeeds(counted, logX);
     const addBand = (kind, curve) => {
       if (!isFew || band === "none") return;
       const isOutlined = isMixed && kind === "error";
@@ -142,7 +143,7 @@ function tracePanel({ channel, x: axis, logX }, curves, look) {
         keys.add(`Faint: each run${isFew && smooth ? ", unsmoothed" : ""}`);
       }
       if (mean) {
-        const alone = findUnaveraged(lines[i], mean, logX);
+        const alone = counted.includes(lines[i]) && findUnaveraged(lines[i], mean, logX);
         if (alone) above.push(makeLine(alone, label, { ...pen, width: 1.2 }));
         return;
       }
@@ -153,7 +154,7 @@ function tracePanel({ channel, x: axis, logX }, curves, look) {
       above.push(makeLine(mean, seeds[0].run.label, pen));
       addBand("seeds", mean);
     }
-    if (new Set(seeds.map(({ run }) => run.seed)).size > 1) causes.push(...explainMean(lines, mean, axis));
+    if (new Set(seeds.map(({ run }) => run.seed)).size > 1) causes.push(...explainMean(counted, mean, axis));
   }
   if (zero) keys.add("Grey: ± 2 s.e. of the zero point");
   return { traces: [...below, ...above], zero, keys, causes };

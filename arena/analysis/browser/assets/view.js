@@ -8,6 +8,7 @@ const BANDS = { error: "± 2 standard errors", relative: "± 2 s.e. between snap
 
 let view;
 let lastMatched = null; // the runs' names, which stay on the chart while a filter matches none
+let firstShown; // the channel that a served page opened on, which new runs must not displace
 
 const isHeld = (column, runs) => runs.some((run) => column.of(run) != null);
 const countGroups = (columns, runs) => groupRuns(columns, runs).length;
@@ -122,7 +123,8 @@ function deriveView() {
 
   const choices = listChoices(listed);
   const opened = SOURCE === "notebook" ? "group:" : `logged:${store.opening.channel}`;
-  const choice = [state.channel, opened].map((key) => choices.find((each) => each.key === key)).find(Boolean) ?? choices[0] ?? { channels: [] };
+  const choice = [state.channel, opened, firstShown].map((key) => choices.find((each) => each.key === key)).find(Boolean) ?? choices[0] ?? { channels: [] };
+  if (SOURCE === "server" && listed.length === store.runs.length) firstShown ??= choice.key;
   const conditions = findColumn("conditions");
   if (conditions) conditions.of = (run) => (choice.channels[0]?.conditionsOf ? choice.channels[0].conditionsOf(run) : conditions.values[run.place]);
   const holders = listed.filter((run) => choice.channels.some((channel) => channel.has(run)));
