@@ -61,7 +61,7 @@ def test_the_built_wheel_runs_the_demo_twice(python, tmp_path, monkeypatch):
     assert first == second and list(site.glob("arena/search/**/*.nbi"))
     assert (tmp_path / "output/quick-demo.png").stat().st_size > 10_000
     python(*launch, env / "bin/arena", "report", cwd=tmp_path)  # which needs the page's own files
-    assert "function drawCharts" in (tmp_path / "output/report.html").read_text()
+    assert "function drawPanels" in (tmp_path / "output/report.html").read_text()
     assert python(*launch, env / "bin/tracking", "ls", cwd=tmp_path).stdout.count("finished") == 8
 
 

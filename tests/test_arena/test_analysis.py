@@ -235,7 +235,7 @@ def test_a_report_keeps_text_as_text_in_its_leaderboard_and_games(python, root):
     arena.play("*", **QUICK)
     assert python("-m", "arena", "report", "--title", NASTY).stdout == f"{root}/report.html\n"
     page = (root / "report.html").read_text()
-    assert "<script>alert" not in page and f"<h1>{html.escape(NASTY)}</h1>" in page
+    assert "<script>alert" not in page and f">{html.escape(NASTY)}</h1>" in page
     for tab in ("leaderboard", "crosstable", "games"):
         assert html.escape(NASTY) in page.partition(f'<section id="{tab}"')[2].split("</section")[0]
 

@@ -132,10 +132,10 @@ def test_a_report_replaces_only_a_report(tmp_path, logged):
     path.write_text(page._html)  # with no seal
     analysis.report(output=path, title="First")
     analysis.report(output=path, title="Second")
-    path.write_text(path.read_text().replace("<h1>Second", "<h1>Mine"))
+    path.write_text(path.read_text().replace(">Second</h1>", ">Mine</h1>"))
     with pytest.raises(ArenaError, match=REFUSED):
         page.save(path)
-    assert "<h1>Mine" in path.read_text()
+    assert ">Mine</h1>" in path.read_text()
 
 
 @pytest.mark.parametrize("name", ["demo.png", "demo-ratings.csv"])

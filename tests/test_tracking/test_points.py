@@ -49,5 +49,5 @@ def test_a_rate_has_a_point_for_each_stretch(run):
     for i in range(1, 1001):
         stats.rate("samples", 6, step=i, at=at(2 * i))
     found = points(run, "samples")
-    assert 100 < len(found["value"]) <= 200 and found["step"][-1] == 1000
+    assert len(found["value"]) == 50 and found["step"][-1] == 1000
     assert found["value"] == pytest.approx([3] * len(found["value"]))

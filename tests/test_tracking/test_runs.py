@@ -210,10 +210,7 @@ def test_the_index_is_only_a_cache(root, monkeypatch):
         pd.testing.assert_frame_equal(runs.pandas(), table)
 
 
-def test_a_description_is_not_taken_for_a_part_of_another_runs_name():
-    named, described = runs.new_run("baseline"), runs.new_run(description="baseline")
-    with pytest.raises(TrackingError, match=f"in the name of {named}, and describes {described}"):
-        runs.resolve("baseline")
-    assert runs.resolve("basel") == named
-    short = runs.new_run(description="0")  # which every name has in its date
-    assert runs.resolve("0") == short
+def test_a_description_is_not_taken_for_a_part_of_another_runs_date_or_id():
+    other = runs.new_run()
+    for text in ("0", other[-10:-7]):
+        assert runs.new_run(description=text) == runs.resolve(text)

@@ -44,9 +44,10 @@ def _pack_channels(overview: Overview, notes: list[str]) -> dict[str, Any]:
     overview.check_axis(axes)
     if thinned:
         notes.append(
-            f"Thinned {thinned:,} of the curves to {most:,} points, as a page holds {PAGE_POINTS:,} "
-            f"points and a curve {_CURVE_POINTS:,}. A point keeps the mean, lowest, highest and "
-            "NaNs of the records that it stands for. `arena report --serve` zooms to every record."
+            f"Thinned {thinned:,} of the curves to {most:,} points, as a page holds "
+            f"{PAGE_POINTS:,} points and a curve {_CURVE_POINTS:,}. A point keeps the mean, "
+            "lowest, highest and NaNs of the records that it stands for. `arena report --serve` "
+            "zooms to every record."
         )
     return {"curves": batch.pack(), "lasts": lasts}
 

@@ -187,22 +187,15 @@ def find_folder(run: str | int, folder: Path | None = None) -> Path:
         return folder / str(run)
     found = scan(folder, warn=False) if run and isinstance(run, str) else {}
     described = [name for name, info in found.items() if info["description"] == run]
-    try:
-        named = find(folder, run)
-    except TrackingError:
-        if len(described) > 1:
-            advice = f"give one's name, such as {described[-1]}"
-            raise TrackingError(
-                f"{len(described)} runs have the description {run!r}; {advice}."
-            ) from None
-        if not described:
-            raise
-        return folder / described[0]
-    if described and named not in described:
+    # A description such as `a` or `3` may be in a run's date or id by chance: only a suffix wins.
+    if not described or any(str(run) in "".join(name.split("-", 3)[3:]) for name in found):
+        return folder / find(folder, run)
+    if len(described) > 1:
         raise TrackingError(
-            f"{run!r} is in the name of {named}, and describes {described[-1]}; give a whole name."
+            f"{len(described)} runs have the description {run!r}; give one's name, such as "
+            f"{described[-1]}."
         )
-    return folder / named
+    return folder / described[0]
 
 
 def _filter_by_condition(condition: str, found: Scan) -> list[str]:

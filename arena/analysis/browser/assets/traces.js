@@ -25,7 +25,9 @@ function assignLooks() {
     const alike = store.runs.filter((run) => columns.every((column) => column.of(run) != null));
     const tries = [store.runs, [...new Set([...alike, ...view.listed])], view.listed];
     const groups = groupRuns(columns, tries.find((runs) => countGroups(columns, runs) <= most) ?? view.ticked);
-    return groups.length <= most ? groups : sortGroups(groups); // by age if it can, so that a new run moves no other
+    // They go by age if they can, so that a new run changes no other's look.
+    const isEmpty = ({ values }) => values.every((value) => value == null);
+    return groups.length <= most ? groups.sort((a, b) => isEmpty(a) - isEmpty(b)) : sortGroups(groups);
   };
   const [colours, dashes] = [group(view.color, MOST_COLOURS), group(view.style, MOST_DASHES)];
   colours.forEach((each, i) => (each.colour = colours.length > MOST_COLOURS ? pickShade(i / (colours.length - 1)) : DISTINCT[i]));
