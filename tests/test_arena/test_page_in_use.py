@@ -20,7 +20,9 @@ pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("short_ladder", "no_layo
 RATES = [0.01, 0.0001, 0.1, 0.001, 1e-05]
 
 
-@pytest.fixture(scope="module", params=["chromium", "firefox"])
+@pytest.fixture(
+    scope="module", params=["chromium", pytest.param("firefox", marks=pytest.mark.extended)]
+)
 def shared_tab(request):
     window = request.getfixturevalue(request.param).new_page()
     window.set_viewport_size({"width": 1280, "height": 1000})
