@@ -175,7 +175,7 @@ class Game:
 
     def __repr__(self) -> str:
         discs = _drawing.count_discs(self.rules, list(map(str, self.moves)))
-        why = ", with {} discs to {}".format(*discs) if discs else ""
+        why = ", with discs {} to {}".format(*discs) if discs else ""
         why += f", when the loser {self.forfeit}" if self.forfeit else ""
         verb = {0: "beat", 1: "lost to", None: "drew with"}[self.winner]
         why += f", by {abs(self.score):g}" if self.score else ""

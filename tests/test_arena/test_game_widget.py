@@ -30,7 +30,7 @@ def count_openspiels_discs():
 
 
 def test_othello_is_printed_with_its_counts():
-    assert repr(GAME) == "a beat b in 9 moves, with 13 discs to 0"
+    assert repr(GAME) == "a beat b in 9 moves, with discs 13 to 0"
     world = replaying.play_lines(Othello.initial, [list(MOVES[:1])])[0]
     assert repr(world).endswith("\nDiscs: X 4, O 1\nSeat 1 to move")
     for picture in (world._repr_html_(), GAME.svg(1)):

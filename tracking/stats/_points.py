@@ -71,7 +71,8 @@ def _make_points(
     found |= {"value": columns[key]} | ({"stderr": columns["σ"]} if key == "μ" else {})
     if channel.kind in _WEIGHTS:
         weights = records.values[:, _WEIGHTS[channel.kind]]
-        weights = np.where((weights > 0) & (weights < np.inf), weights, 1)
+        if not 0 < (weights := weights.copy()).min(initial=1) <= weights.max(initial=1) < np.inf:
+            weights = np.where((weights > 0) & (weights < np.inf), weights, 1)
         found["weight"] = weights if groups is None else bins.sum(weights)
     return found
 
@@ -192,18 +193,19 @@ class Follower:
         if kind == "cumsum":
             points["value"] += self._total
         settled = max(len(points["value"]) - _OPEN, 0)
-        if groups is None:
-            is_open = np.arange(count) >= settled
-        else:
-            is_open = groups >= np.unique(groups)[settled] if count else np.zeros(0, bool)
-        self._open = records.take(is_open)
-        if settled:
-            self._since = int(records.times[~is_open][-1])
-            if self._by_step:
-                self._settled_step = records.steps[~is_open].max()
-            if kind == "cumsum":
-                self._total += np.nansum(records.values[~is_open])
         parts = (slice(settled), slice(settled, None))
+        if groups is None or not count:
+            closed, self._open = (Records(*(a[part] for a in records)) for part in parts)
+            self._open = Records(*map(np.copy, self._open))  # so that the rest can be freed
+        else:
+            is_open = groups >= np.unique(groups)[settled]
+            closed, self._open = records.take(~is_open), records.take(is_open)
+        if settled:
+            self._since = int(closed.times[-1])
+            if self._by_step:
+                self._settled_step = closed.steps.max()
+            if kind == "cumsum":
+                self._total += np.nansum(closed.values)
         first, second = ({key: column[part] for key, column in points.items()} for part in parts)
         return first, second
 

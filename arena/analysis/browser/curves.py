@@ -44,7 +44,10 @@ def merge_buckets(buckets: Points, most: int) -> Points:
         middles = (edges[starts] + edges[np.append(starts[1:], length)]) // 2
         middles = np.searchsorted(edges, middles, "right") - 1
     merged = {key: column[middles] for key, column in buckets.items()}
-    merged |= {key: np.add.reduceat(buckets[key], starts, dtype=int) for key in ("count", "broken")}
+    if counts.dtype == bool and counts.all():  # as is usual, and summing booleans is slow
+        merged |= {"count": np.diff(starts, append=length), "broken": np.zeros(len(starts), int)}
+    else:
+        merged |= {k: np.add.reduceat(buckets[k], starts, dtype=int) for k in ("count", "broken")}
     merged["weight"] = np.add.reduceat(buckets["weight"], starts)
     with np.errstate(all="ignore"):
         totals = (values if counts.all() else np.nan_to_num(values)) * buckets["weight"]

@@ -34,6 +34,7 @@ class ComputeScale:
 
     def __init__(self, run: str, created: datetime.datetime, forked: bool) -> None:
         self._run, self._created, self._forked = run, created, forked
+        self._pairs: dict[str, dict[str, tuple[np.ndarray, np.ndarray]]] = {}
 
     @functools.cached_property
     def _known(self) -> dict[str, np.ndarray]:
@@ -46,34 +47,44 @@ class ComputeScale:
                 rows[axis].append(about[key] if type(about.get(key)) in (int, float) else np.nan)
         return {axis: np.array(values, float) for axis, values in rows.items()}
 
-    def _find_basis(self, points: Points) -> tuple[str, np.ndarray]:
-        """Returns the axis that the channel shares with the snapshots, and their places on it."""
+    def _find_basis(self, points: Points) -> tuple[str, str]:
+        """Returns the channel's axis that the snapshots share, and what they call it."""
         known = self._known
         if np.isnan(points["step"]).any() or np.isnan(points["time"]).any():
-            return "time", known["time"]
+            return "time", "time"
         if np.isfinite(known["step"]).any():
-            return "step", known["step"]
+            return "step", "step"
         # eelo's trainer counts its steps in samples. Another may count them in batches.
         reached = np.interp(known["time"][-1], points["time"], points["step"])
         in_samples = reached / 2 <= known["samples"][-1] <= reached * 2
-        return ("step", known["samples"]) if in_samples else ("time", known["time"])
+        return ("step", "samples") if in_samples else ("time", "time")
 
-    def locate(self, points: Points) -> Points:
-        """Returns the points' `flops` and `samples`, or as many of those as the run records."""
-        if not len(points["time"]) or not len(self._known["time"]):
-            return {}
-        (basis, places), found = self._find_basis(points), {}
+    def _pair_places(self, basis: str) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+        """Returns, for FLOPs and samples, the snapshots' places on another axis and on that."""
+        places, found = self._known[basis], {}
         for axis in _COMPUTE:
             usable = np.isfinite(places) & np.isfinite(self._known[axis])
             xs, first, counts = np.unique(places[usable], return_index=True, return_counts=True)
             if basis == "time":  # files that were copied together do not say when each was saved
                 xs, first = xs[counts == 1], first[counts == 1]
             values = self._known[axis][usable][first]
-            if len(xs) and xs[0] > 0 and (basis == "step" or not self._forked):
+            if len(xs) and xs[0] > 0 and (basis != "time" or not self._forked):
                 xs, values = np.append(0, xs), np.append(0, values)
-            if len(xs) > 1:  # past the last snapshot, it goes on at the mean slope so far
-                at, slope = points[basis], (values[-1] - values[0]) / (xs[-1] - xs[0])
-                found[axis] = np.interp(at, xs, values, np.nan) + slope * np.maximum(at - xs[-1], 0)
+            if len(xs) > 1:
+                found[axis] = xs, values
+        return found
+
+    def locate(self, points: Points) -> Points:
+        """Returns the points' `flops` and `samples`, or as many of those as the run records."""
+        if not len(points["time"]) or not len(self._known["time"]):
+            return {}
+        (own, basis), found = self._find_basis(points), {}
+        if basis not in self._pairs:
+            self._pairs[basis] = self._pair_places(basis)
+        for axis, (xs, values) in self._pairs[basis].items():
+            # Past the last snapshot, it goes on at the mean slope so far.
+            at, slope = points[own], (values[-1] - values[0]) / (xs[-1] - xs[0])
+            found[axis] = np.interp(at, xs, values, np.nan) + slope * np.maximum(at - xs[-1], 0)
         return found
 
 
