@@ -222,6 +222,15 @@ def test_edits_removals_and_newcomers_reach_the_page():
     assert viewer.runs == [first] and viewer.lasts[first] == {"cost": 9}
 
 
+def test_the_last_value_is_of_the_attempt_that_is_going_on():
+    run, viewer = logged({"loss": [1] * 80 + [math.nan] * 20}), Viewer()
+    with stats.to_run(run):
+        for step in (50, 51):
+            stats.mean("loss", 1 / step, step=step)
+            viewer.poll()
+            assert viewer.lasts[run] == {"loss": 1 / step}
+
+
 def test_damage_is_a_note_and_the_other_runs_go_on():
     hurt, whole = (logged({"loss": [1, 2]}, lr=lr) for lr in (1, 2))
     viewer = Viewer()

@@ -8,7 +8,6 @@ import pytest
 from following import Reader
 
 from tracking import DamageWarning, files, runs, stats
-from tracking._shared import follow_points
 from tracking.stats._reading import read_last_value
 
 CALLS = {
@@ -69,7 +68,7 @@ def test_the_last_value_is_the_one_logged_last():
         with stats.to_run(run):
             for step in steps:
                 stats.mean("x", value, step=step)
-    assert follow_points(run, "x").read().last == read_last_value(run, "x") == 0.5
+    assert read_last_value(run, "x") == 0.5
 
 
 def test_two_writers_a_few_steps_apart_are_joined():

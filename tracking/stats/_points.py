@@ -104,13 +104,6 @@ class Growth(NamedTuple):
     settled: Columns  # points to add after the settled ones that were given before
     open: Columns  # the points after those, in place of the open ones that were given before
 
-    @property
-    def last(self) -> float | None:
-        """The value of the point that was logged last, or None if there is no point."""
-        keys = ("time", "value")
-        points = {key: np.concatenate([self.settled[key], self.open[key]]) for key in keys}
-        return float(points["value"][find_last_point(points)]) if len(points["time"]) else None
-
 
 class Follower:
     """Reads a growing channel at a cost in proportion to its new records.

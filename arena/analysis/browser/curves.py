@@ -75,12 +75,14 @@ def _finish_curve(buckets: Points, scale: ComputeScale) -> Points:
     return {key: column for key, column in curve.items() if key not in idle}
 
 
-def read_curve(run: str, channel: str, most: int, scale: ComputeScale) -> tuple[Points, Any]:
-    """Returns a channel in up to `most` buckets, and its last value or None."""
-    growth = follow_points(run, channel).read()
-    assert growth
-    points = _join_points([growth.settled, growth.open])
-    return _finish_curve(merge_buckets(make_buckets(points), most), scale), growth.last
+def find_last_value(*parts: Points) -> float | None:
+    """Returns the value of a curve's point that was logged last, or None if it has none."""
+    times, values = (np.concatenate([part[key] for part in parts]) for key in ("time", "value"))
+    return float(values[-1 - np.argmax(times[::-1])]) if len(times) else None
+
+
+def thin_curve(points: Points, most: int, scale: ComputeScale) -> Points:
+    return _finish_curve(merge_buckets(make_buckets(points), most), scale)
 
 
 class Window(NamedTuple):

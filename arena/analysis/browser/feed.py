@@ -50,7 +50,7 @@ class Feed:
     - `overview`: `Overview.packed`, or None. A run is known by its place in the latest.
     - `lasts`: runs, each with the last value of all its channels.
     - `curves`: a `Batch` of new points.
-    - `details`: runs, each with its log and files.
+    - `details`: runs, each with its log or its files.
     - `parts`: HTML, by its element's id.
     - `answered`: the number of the latest request, once all its curves have been sent.
     - `unread`: how many last values are yet to be read.
@@ -68,7 +68,6 @@ class Feed:
         self._overview: Overview | bool | None = False
         self._lasts: dict[str, object] = {}
         self._sent: dict[str, Any] = {}
-        self._details: object = None
         for drawn in self._drawn.values():
             drawn.stamp = drawn.sent = None
 
@@ -114,11 +113,13 @@ class Feed:
         run = self._request.get("details") or ""
         if run not in overview.places or not (stamp := self._store.watch.stamps.get(run)):
             return []
-        if (shown := (run, stamp.details)) != self._details:
-            self._details = shown
-            with skip_unreadable(run, "the log and files"):
-                return [[overview.places[run], run_details.describe_run(run)]]
-        return []
+        marks = {run_details.describe_log: stamp.logs, run_details.describe_files: stamp.files}
+        found = []
+        for describe, mark in marks.items():
+            if self._keep_news({describe.__name__: (run, mark)}):
+                with skip_unreadable(run, "the log or the files"):
+                    found.append([overview.places[run], describe(run)])
+        return found
 
     def _keep_news(self, values: Mapping[str, Any]) -> dict[str, Any]:
         news = {key: value for key, value in values.items() if self._sent.get(key) != value}

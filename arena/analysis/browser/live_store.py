@@ -16,6 +16,7 @@ from tracking._shared import Selection, Watch, follow_points, list_patterns
 from ..._errors import ArenaError
 from ..data import x_axes
 from ..data.channel_data import ComputeScale
+from .curves import find_last_value
 from .overview import Overview
 from .run_details import encode_cell
 
@@ -234,5 +235,6 @@ class LiveStore:
                 if name not in followers:
                     followers[name] = follow_points(run, name)
                 if growth := followers[name].read():
-                    last = None if (value := growth.last) is None else encode_cell(value)
+                    value = find_last_value(growth.settled, growth.open)
+                    last = None if value is None else encode_cell(value)
                     self.lasts[run] = self.lasts[run] | {name: last}

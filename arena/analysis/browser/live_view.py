@@ -98,7 +98,7 @@ class LiveView:
         """Returns the logs' last records in order of time, each after its run's label."""
         records = []
         for run, label in labels.items():
-            stamp = self._store.watch.stamps[run].details
+            stamp = self._store.watch.stamps[run].logs
             if self._tail and self._logs.get(run, (None,))[0] != stamp:
                 self._logs[run] = stamp, _TERMINAL_COLOURS.sub("", logs.read(run, tail=self._tail))
             log, label = self._logs.get(run, (None, ""))[1], f"[{label}] " * (len(labels) > 1)

@@ -35,8 +35,9 @@ def _pack_channels(overview: Overview, notes: list[str]) -> dict[str, Any]:
         scale, own = overview.make_scale(run), {}
         for name in wanted[run]:
             with skip_unreadable(run, name):
-                points, last = curves.read_curve(run, name, most, scale)
-                if last is not None:
+                points = stats.points(run, name, by="step")
+                if (last := curves.find_last_value(points)) is not None:
+                    points = curves.thin_curve(points, most, scale)
                     batch.add_curve(name, place, points)
                     own[name] = run_details.encode_cell(last)
                     axes, thinned = axes.union(points), thinned + ("count" in points)
@@ -58,7 +59,8 @@ def _render_file(selection: Selection, title: str, options: dict[str, Any]) -> s
         overview = Overview(selection, options, stats.channels)
         message = {"overview": overview.packed} | _pack_channels(overview, notes)
         message["details"] = [
-            [place, run_details.describe_run(run, len(overview.places))]
+            [place, describe(run, len(overview.places))]
+            for describe in (run_details.describe_log, run_details.describe_files)
             for run, place in overview.places.items()
         ]
         parts = overview.render_leagues()

@@ -33,16 +33,18 @@ def encode_cell(value: Any) -> float | str | None:
     return None if value == groupings.NONE else _cut_text(str(value), _CELL)
 
 
-def _read_log_end(run: str, most: int) -> str:
-    if len(log := logs.read(run)) <= most:
-        return log
+def describe_log(run: str, among: int = 1) -> dict[str, Any]:
+    """Returns the end of a run's log, for a page that holds `among` runs'."""
+    if len(log := logs.read(run)) <= (most := min(max(_LOGS // among, 100), _ONE_LOG)):
+        return {"log": log}
     end = log[-most:]
     end = end.partition("\n")[2] or end
-    return f"[The first {len(log) - len(end):,} characters are left out.]\n{end}"
+    return {"log": f"[The first {len(log) - len(end):,} characters are left out.]\n{end}"}
 
 
-def _list_files(run: str, most: int, room: int) -> dict[str, Any]:
-    """Returns a list of a run's newest files, and previews of them in up to `room` characters."""
+def describe_files(run: str, among: int = 1) -> dict[str, Any]:
+    """Returns a run's newest files and their previews, for a page that holds `among` runs'."""
+    most, room = max(_LISTED_FILES // among, 1), _PREVIEWS // among
     found = list(files.ls(run)["file"]) if files.path(run, "files").is_dir() else []
     listed, known = [], find_known() if found else []
     for file in found[: -most - 1 : -1]:
@@ -76,9 +78,3 @@ def list_facts(facts: Mapping[Any, Any], most: int) -> list[list[Any]]:
         if (most := most - len(pair[0]) - len(pair[1])) < 0 and (left := len(pairs) - i - 1):
             return [*pairs[: i + 1], ["…", f"{left:,} more, which `tracking show` lists"]]
     return pairs
-
-
-def describe_run(run: str, among: int = 1) -> dict[str, Any]:
-    """Returns the end of a run's log and its newest files, for a page that holds `among` runs'."""
-    log = _read_log_end(run, min(max(_LOGS // among, 100), _ONE_LOG))
-    return {"log": log} | _list_files(run, max(_LISTED_FILES // among, 1), _PREVIEWS // among)

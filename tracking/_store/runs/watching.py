@@ -31,7 +31,8 @@ class Stamp(NamedTuple):
     channels: dict[str, object]  # by folder
     ratings: list[object]  # those of `channels` that hold ratings
     snapshots: _Mark
-    details: object  # its logs and files
+    logs: object
+    files: object
 
 
 def _mark_path(path: str) -> _Mark:
@@ -57,7 +58,8 @@ def _stamp_run(run: str) -> Stamp:
         channels,
         [channels[name] for name in rated if stored_ratings.is_channel(name, Path(stats, name))],
         _mark_path(f"{run}/snapshots"),
-        (_mark_files(f"{run}/logs"), disk.listdir(f"{run}/files")),
+        _mark_files(f"{run}/logs"),
+        disk.listdir(f"{run}/files"),
     )
 
 

@@ -137,7 +137,10 @@ function takeMessage(message) {
     Object.keys(own).forEach(findLogged);
   }
   if (message.curves) takeCurves(message.curves, findLogged);
-  for (const [place, details] of message.details ?? []) store.details.set(store.runs[place].name, details);
+  for (const [place, details] of message.details ?? []) {
+    const { name } = store.runs[place];
+    store.details.set(name, { ...store.details.get(name), ...details });
+  }
   // These are HTML that eelo wrote, with users' text escaped.
   for (const [id, html] of Object.entries(message.parts ?? {})) byId(id).innerHTML = html;
   if (message.parts?.title) document.title = byId("title").textContent;
