@@ -217,8 +217,8 @@ def resolve(run: str | int) -> str:
 
     Args:
         run: A run's name, a unique part or glob of one, or a position in order of creation: 0 is
-            the oldest run, and -1 the newest. If no name matches, a description that only one run
-            has will do. Every call that takes one run takes these.
+            the oldest run, and -1 the newest. A description that only one run has will do too,
+            unless it is in a run's suffix. Every call that takes one run takes these.
 
     Returns:
         The name, which is also that of the run's folder.
