@@ -195,7 +195,7 @@ def start(
     name, given = _draft_run(suffix, description, params, parent, keys)
     own = codec.loads(catalog.encode(redaction.remember_secrets(name, given, {}), {}))
     open_runs.end_earlier_runs()
-    home, rank = layout.root(create=True) / "runs", launches.find_rank()
+    home, rank = layout.root(create=True) / "runs", liveness.find_rank()
     plan = launches.plan_run(home, name, own, rank)
     folder, own = home / plan.name, own | plan.identity
     if name in redaction.remembered:

@@ -229,6 +229,13 @@ def test_the_last_value_is_of_the_attempt_that_is_going_on():
             stats.mean("loss", 1 / step, step=step)
             viewer.poll()
             assert viewer.lasts[run] == {"loss": 1 / step}
+    for steps in (range(40), range(3, 6)):
+        with stats.to_run(run):
+            for step in steps:
+                stats.cumsum("games", 10, step=step)
+        viewer.poll()
+        assert viewer.lasts[run]["games"] == 400
+    assert list(stats.points(run, "games", by="step")["value"]) == list(range(10, 401, 10))
 
 
 def test_damage_is_a_note_and_the_other_runs_go_on():

@@ -362,6 +362,10 @@ def test_in_ipython_the_last_cell_that_logged_decides(python, tmp_path, monkeypa
             train.format(0),
             "stats.log({'x': 7})",
         ],
+        "finished in blocks": [
+            f"with stats.to_run(-1): stats.log({{'x': {x}}}, step=0), stats.log({{'y': {x}}}, 0)"
+            for x in (1, 3)
+        ],
         "finished last": [log, "pritn(1)"],
     }
     cells = [HEAD]
@@ -373,6 +377,7 @@ def test_in_ipython_the_last_cell_that_logged_decides(python, tmp_path, monkeypa
     assert "ZeroDivisionError" in logs.read(0) and not logs.read(1)
     assert values("finished again", "x") == {0: 0, 10: 1, 20: 2, 21: 7}
     assert values("finished again", "y") == {0: 0, 10: 1, 20: 2}
+    assert values("finished in blocks", "x") == {0: 3}
     assert values("finished mended", "x") == {0: 1, 1: 1} and maintenance.check() == []
 
 
@@ -461,6 +466,30 @@ def test_the_ranks_of_a_launch_make_one_run(python, torchrun, tmp_path, monkeypa
     assert values(run, "loss") == {0: 5, 1: 6, 2: 7} and read_last_value(run, "loss") == 7
     assert values(run, "lr") == {0: 0.5, 1: 0.5, 2: 0.5}
     assert values(run, "counted") == {2: 0} and values(run, "rank1/counted") == {2: 1}
+
+
+def test_blocks_of_a_rank_that_overlap_another_ranks_go_on_counting(python, monkeypatch):
+    code = f"""{HEAD}
+for epoch in range(2):
+    with stats.to_run(-1):
+        stats.log({{"x": epoch}})
+for x in (10, 20):
+    with stats.to_run(-1, resume_step=5):
+        stats.log({{"y": x}}, step=6)
+"""
+    with stats.to_run(run := runs.new_run(), resume_step=5):  # as rank 0, which is slow to leave
+        monkeypatch.setenv("TORCHELASTIC_RUN_ID", "none"), monkeypatch.setenv("RANK", "1")
+        python("-c", code)
+    assert values(run, "rank1/x") == {0: 0, 1: 1} and values(run, "y") == {6: 20}
+
+
+def test_a_block_inside_a_started_run_shares_its_count_of_steps():
+    with runs.start() as run:
+        stats.log({"x": 0})
+        with stats.to_run(run):
+            stats.log({"x": 1})
+        stats.log({"x": 2})
+    assert values(run, "x") == {0: 0, 1: 1, 2: 2}
 
 
 FAILING = """

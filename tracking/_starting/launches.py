@@ -24,9 +24,6 @@ from .._store import codec
 from .._store.runs import liveness, run_ids
 from .._support import disk
 
-# Names the rank's own process, since the programs that it starts inherit all its other variables.
-_RANK_PID = "TRACKING_RANK_PID"
-
 
 class Plan(NamedTuple):
     """The run to open, which may not exist yet, and the attempt at it that all ranks share."""
@@ -50,14 +47,6 @@ class _Mark(NamedTuple):
     def locate(self, run: Path) -> Path:
         """Returns the mark's file. It is named as a lock, which merges and packs skip."""
         return run / f".start-{self.call}-{self.restarts}-{self.rank}.lock"
-
-
-def find_rank() -> int | None:
-    """Returns this process's rank, or None if `torchrun` did not start it."""
-    if "TORCHELASTIC_RUN_ID" not in os.environ:
-        return None
-    own = os.environ.setdefault(_RANK_PID, str(os.getpid())) == str(os.getpid())
-    return int(os.environ["RANK"]) if own else None
 
 
 @functools.cache

@@ -52,7 +52,6 @@ class _Recording:
     def __init__(self, folder: Path, attempt: int, params: Any, rank: int | None) -> None:
         self.name, self.link = folder.name, Link(folder, params, rank, self.check_open)
         self.writer = _writing.open_writer(folder, attempt=attempt)
-        self.writer.own_prefix = f"rank{rank}/" if rank else ""
         assert self.writer.presence
         self.writer.on_new_channel = self.writer.presence.on_beat = self.link.store_inner_changes
         self.log = logs.listen(folder)

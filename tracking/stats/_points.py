@@ -39,9 +39,10 @@ def _number_stretches(kind: str, times: np.ndarray, size: int) -> np.ndarray:
     return np.maximum.accumulate(numbers * (np.diff(times, prepend=times[:1]) > 0))
 
 
-def _repeats_steps(steps: np.ndarray) -> bool:
+def _needs_joining(kind: str, steps: np.ndarray) -> bool:
+    """Tells whether records share steps, or make a total that has to run in order of step."""
     may_repeat = not (steps[1:] > steps[:-1]).all() and NO_STEP not in steps
-    return may_repeat and len(np.unique(steps)) < len(steps)
+    return may_repeat and (kind == "cumsum" or len(np.unique(steps)) < len(steps))
 
 
 def _make_points(
@@ -63,6 +64,8 @@ def _make_points(
             broken = {key: bins.sum(np.isnan(values)) for key, values in each.items()}
             columns = {key: np.where(broken[key], np.nan, columns[key]) for key in columns}
         times, steps = times[bins.last], steps[bins.last]
+        if channel.kind == "cumsum":  # a total is reached only once all its parts are logged
+            times = np.maximum.accumulate(times)
     middle = list(columns)[len(columns) // 2]
     key = _frames.find_field(
         channel, columns, field or _frames.MAIN_FIELD.get(channel.kind, middle)
@@ -92,7 +95,7 @@ def read_points(channel: Channel, field: str | None, by: str) -> Columns:
     if channel.kind in _STRETCHED:
         size = _size_stretches(channel.kind, len(records.times))
         groups = _number_stretches(channel.kind, records.times, size)
-    elif by == "step" and _repeats_steps(records.steps):
+    elif by == "step" and _needs_joining(channel.kind, records.steps):
         groups = records.steps
     return _make_points(channel, records, field, groups)
 

@@ -61,7 +61,7 @@ class Writer:
         self.step = 0
         self.names_at_step: set[str] | None = None
         self.may_go_back = True
-        self.own_prefix = ""
+        self.own_prefix = f"rank{rank}/" if (rank := liveness.find_rank()) else ""
         self.texts: dict[str, str | None] = {}
         self.n_files = 0
         self.in_main_thread = threading.current_thread() is threading.main_thread()
@@ -125,6 +125,14 @@ class Writer:
             if os.write(stream.fd, record) != len(record):
                 self.abandon(name, stream)
 
+    def save_count(self) -> None:
+        _counts[self.folder, self.attempt] = self.first_step, self.step, self.names_at_step
+
+    def load_count(self) -> None:
+        """Goes on counting steps from where this process's last block in the attempt stopped."""
+        if saved := _counts.get((self.folder, self.attempt)):
+            self.first_step, self.step, self.names_at_step = saved
+
     def measure_progress(self) -> int:
         """Returns a number that is 0 at first, and changes when anything is logged."""
         return self.n_files + sum(os.fstat(s.fd).st_size for s in list(self.streams.values()))
@@ -144,6 +152,7 @@ class Writer:
 _Pending = tuple[Writer, str, str, int, int, list[Any]]
 
 _open: list[Writer] = []
+_counts: dict[tuple[Path | None, int], tuple[int | None, int, set[str] | None]] = {}
 innermost: ContextVar[Writer | None] = ContextVar("tracking.stats", default=None)
 _deferred: ContextVar[list[_Pending] | None] = ContextVar("tracking.stats.defer", default=None)
 
@@ -313,6 +322,9 @@ def open_writer(
         layout.mark_run_for_job(folder)
     writer = Writer(folder, presence)
     writer.first_step = None if rewind is None else rewind + 1
+    if writer.outer and writer.outer in _open:
+        writer.outer.save_count()
+    writer.load_count()
     _open.append(writer)
     innermost.set(writer)
     return writer
@@ -323,6 +335,10 @@ def close_writer(writer: Writer, state: str) -> Path | None:
     _open.remove(writer)
     if innermost.get() is writer:
         innermost.set(writer.outer)
+    writer.save_count()
+    if (outer := writer.outer) and (outer.folder, outer.attempt) == (writer.folder, writer.attempt):
+        outer.load_count()
+        outer.n_files += writer.measure_progress()  # so that a notebook's cell counts as logging
     writer.streams, writer.means = {}, {}
     return writer.presence.end(state) if writer.presence else None
 

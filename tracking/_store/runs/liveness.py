@@ -32,6 +32,8 @@ SILENCE_SECONDS = 120.0
 _STATES = ("running", "finished", "failed", "killed")
 # Saves a new writer from listing all the earlier ones. It is named as a lock, which merges skip.
 _CACHE = ".writers-cache.lock"
+# Names the rank's own process, since the programs that it starts inherit all its other variables.
+_RANK_PID = "TRACKING_RANK_PID"
 
 
 class _Entry(NamedTuple):
@@ -51,6 +53,14 @@ def _list_writers(folder: str | Path) -> list[_Entry]:
         if len(parts) == 3 and parts[0].isdecimal() and state in _STATES:
             entries.append(_Entry(int(parts[0]), parts[1], state, name))
     return entries
+
+
+def find_rank() -> int | None:
+    """Returns this process's rank, or None if `torchrun` did not start it."""
+    if "TORCHELASTIC_RUN_ID" not in os.environ:
+        return None
+    own = os.environ.setdefault(_RANK_PID, str(os.getpid())) == str(os.getpid())
+    return int(os.environ["RANK"]) if own else None
 
 
 def read_owner(path: str | Path) -> tuple[str, int]:
@@ -164,10 +174,10 @@ class WriterFile:
             writers.mkdir(exist_ok=True)
             last, live = _find_live_writers(folder)
             joining, resuming = bool(live), resume_step is not None
-            if joining and resuming:  # unless the live attempt resumed from the same step
+            if joining and resuming:  # unless it is joining others who resumed from the same step
                 with contextlib.suppress(OSError, *MALFORMED):
                     earlier = json.loads(disk.read(writers / f"{last:04d}.resume"))
-                    resuming = earlier["step"] != resume_step
+                    resuming = earlier["step"] != resume_step or (folder, last) in _left
             self.attempt = attempt or (last if (joining or helper) and not resuming else last + 1)
             if resuming:
                 # Writers that are still alive go on, and what they log from now is not hidden.
@@ -201,6 +211,8 @@ class WriterFile:
         if self not in _present:  # a forked child, leaving its parent's block
             return None
         _present.remove(self)
+        if find_rank() is not None:
+            _left.add((self._folder, self.attempt))
         self._ended.set()
         with self._file, contextlib.ExitStack() as stack:
             known = None
@@ -215,6 +227,8 @@ class WriterFile:
 
 
 _present: list[WriterFile] = []
+# The runs and attempts that this process has left, if it is a rank, since the others may be slower.
+_left: set[tuple[Path, int]] = set()
 
 
 def _is_helper(folder: Path, live: list[str]) -> bool:
