@@ -468,7 +468,11 @@ def test_the_ranks_of_a_launch_make_one_run(python, torchrun, tmp_path, monkeypa
     assert values(run, "counted") == {2: 0} and values(run, "rank1/counted") == {2: 1}
 
 
-def test_blocks_of_a_rank_that_overlap_another_ranks_go_on_counting(python, monkeypatch):
+def as_rank(rank):
+    return os.environ | {"TORCHELASTIC_RUN_ID": "none", "RANK": str(rank)}
+
+
+def test_blocks_of_a_rank_that_overlap_another_ranks_go_on_counting(python):
     code = f"""{HEAD}
 for epoch in range(2):
     with stats.to_run(-1):
@@ -478,9 +482,18 @@ for x in (10, 20):
         stats.log({{"y": x}}, step=6)
 """
     with stats.to_run(run := runs.new_run(), resume_step=5):  # as rank 0, which is slow to leave
-        monkeypatch.setenv("TORCHELASTIC_RUN_ID", "none"), monkeypatch.setenv("RANK", "1")
-        python("-c", code)
+        python("-c", code, env=as_rank(1))
     assert values(run, "rank1/x") == {0: 0, 1: 1} and values(run, "y") == {6: 20}
+
+
+@pytest.mark.parametrize("faster", [0, 1])
+def test_a_ranks_count_does_not_jump_to_a_faster_ranks(python, faster):
+    run = runs.new_run()
+    code = HEAD + "with stats.to_run(-1):\n    for x in {}: stats.log({{'x': x}})"
+    slower = 1 - faster
+    for rank, xs in [(slower, [0]), (faster, range(9)), (slower, [1, 2])]:
+        python("-c", code.format(xs), env=as_rank(rank))
+    assert values(run, "rank1/x" if slower else "x") == {0: 0, 1: 1, 2: 2}
 
 
 def test_a_block_inside_a_started_run_shares_its_count_of_steps():

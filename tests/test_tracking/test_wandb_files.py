@@ -162,6 +162,23 @@ for epochs in ([0, 1, 2], [3, 4]):
     assert any("'noon' in '_timestamp'" in problem.reason for problem in report.problems)
 
 
+def test_a_moved_script_logs_at_the_steps_that_its_history_was_imported_at(python, tmp_path):
+    loop = """
+for i in range({}):
+    wandb.log({{"loss": i, "global_step": 1000 * i}})
+"""
+    run_script(python, tmp_path / "old", "import wandb\nwandb.init()" + loop.format(3))
+    (old,) = migrate(tmp_path / "old").changed
+    with runs.start() as new:
+        exec(loop.format(5), {"wandb": new})
+        new.log({"late": 1, "global_step": 0.5}), new.log({"given": 1, "global_step": 9}, step=2)
+    with stats.to_run(old):
+        exec(loop.format("3, 5"), {"wandb": stats})
+    expected = [(1000 * i, i) for i in range(5)]
+    assert read_curves(old)["loss"] == read_curves(new)["loss"] == expected
+    assert read_curves(new)["late"] == [(4001, 1)] and read_curves(new)["given"] == [(2, 1)]
+
+
 def test_a_resumed_run_is_one_run(written):
     migrate(written[0])
     long, back = find_run("hex/long"), find_run("hex/back")

@@ -5,15 +5,17 @@ from __future__ import annotations
 import functools
 import math
 import os
+import re
 import sys
 from collections.abc import Mapping
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from numbers import Integral, Number
 from time import time_ns
 from typing import Any, SupportsIndex
 
 from .._errors import TrackingError
 from .._store import codec
+from .._store.runs import liveness
 from .._support import disk
 from .._support.params import is_instance
 from . import _channel, _counting, _values, _writing
@@ -43,9 +45,10 @@ def log(
     Args:
         values: The values, by name.
         step: The training step, a whole number. Values of one name at one step show as their mean.
-            None takes the current step, which starts at 0, or after a resumed run's last, and rises
-            to any step that is given. If one of the names is already there, it takes the next. The
-            ranks of a `torchrun` may count differently, so rank N > 0 then logs under `rankN/`.
+            None takes the dict's `global_step`, if that is a whole number. Otherwise it takes the
+            current step, which starts at 0, or after a resumed run's last, and rises to any step
+            that is given. If one of the names is already there, it takes the next. The ranks of a
+            `torchrun` may count differently, so rank N > 0 then logs under `rankN/`.
         commit: Whether the current step goes up by one after this call. None means that it does
             unless `step` is given, as in W&B.
 
@@ -70,6 +73,9 @@ def write_values(writer: Writer, values: Mapping[Any, Any], step: Any, commit: b
         raise TrackingError(
             f"stats.log takes a dict, not a {type(values).__name__}; call stats.log({{name: x}})."
         )
+    if step is None and "global_step" in values:  # so that new runs line up with imported ones
+        with suppress(TrackingError):
+            step = codec.check_step(values["global_step"])
     flat: dict[str, Any] = {}
     faults: Faults = []
     _flatten_values(values, writer.own_prefix if step is None else "", flat, faults, ())
@@ -139,9 +145,17 @@ def _take_step(writer: Writer, step: Any, flat: dict[str, Any], commit: bool) ->
 
 
 def _find_last_step(writer: Writer) -> int:
-    """Returns the highest step that earlier attempts have left standing, or -1."""
+    """Returns the highest step that earlier attempts have left standing, or -1.
+
+    A rank goes by its own channels, since the other ranks' counts are not its own.
+    """
     steps, own = [-1], f"{writer.attempt:04d}-"
-    for channel in _channel.list_channels(writer.folder) if writer.folder else ():
+    channels = list(_channel.list_channels(writer.folder)) if writer.folder else []
+    if liveness.find_rank() is not None:
+        shared = [c for c in channels if not re.match(r"rank\d+/", c.name)]
+        prefix = writer.own_prefix
+        channels = [c for c in channels if prefix and c.name.startswith(prefix)] or shared
+    for channel in channels:
         if any(n.endswith(".bin") and not n.startswith(own) for n in disk.listdir(channel.folder)):
             from . import _records  # and so NumPy, which a first attempt does without
 
