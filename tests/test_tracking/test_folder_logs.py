@@ -73,6 +73,13 @@ def test_tensorboard_scalars_come_back_equal_across_a_restart(old):
     assert list(seconds) == [0, 1, 2, 3, 4, 105, 106, 107]
 
 
+def test_a_walltime_in_milliseconds_is_named_and_its_values_are_kept(old):
+    log(old, 999 * NOON, {"a": [(0, 1), (1, 2)]})
+    run, problems = imported(old, {})
+    assert values(run, "a") == [(0, 1), (1, 2)]
+    assert problems == ["the time 1700000000001.0 is not a date, and was left out"]
+
+
 def test_a_restart_that_does_not_purge_supersedes_only_the_channels_it_logs(old):
     log(old / "runs/Jan01_10-00-00_host", 0, {"a": [(1, 1), (2, 2), (3, 3)], "b": [(3, 3)]})
     log(old / "runs/Jan01_09-00-00_host", 50, {"a": [(2, 4), (2, 6)], "c": [(0, math.nan)]})

@@ -21,6 +21,7 @@ class Scalars(NamedTuple):
     restarts: list[tuple[int, int]]  # each record that purges: its number, and the step it is from
     hparams: dict[str, Any] | None  # what `add_hparams` and the like were last given
     unread: int  # the bytes after the last record that is whole
+    undated: float | None  # a time that is no date, whose points have `at` 0
 
 
 def name_channel(prefix: str, tag: str) -> str:
@@ -55,12 +56,15 @@ def read(path: Path) -> Scalars:
 
     unread, plugins = path.stat().st_size, dict[str, str]()
     tags, restarts, hparams = defaultdict[str, list[Point]](list), [], None
+    undated = None
     for number, record in enumerate(RawEventFileLoader(str(path)).Load(), 1):
         unread -= len(record) + _FRAME_BYTES
         event = Event.FromString(record)
         if event.session_log.status == SessionLog.START:
             restarts.append((number, event.step))
         at = round(event.wall_time * 1e6) if 0 < event.wall_time * 1e6 < _channel.LATEST else 0
+        if not at and event.wall_time:
+            undated = event.wall_time
         for value in event.summary.value:
             # Only a tag's first value need say which plug-in shows it.
             plugin = plugins.setdefault(value.tag, value.metadata.plugin_data.plugin_name)
@@ -70,4 +74,4 @@ def read(path: Path) -> Scalars:
                 tags[value.tag].append(Point(number, at, event.step, value.simple_value))
             elif plugin == "scalars" and (array := make_ndarray(value.tensor)).size == 1:
                 tags[value.tag].append(Point(number, at, event.step, float(array.item())))
-    return Scalars(dict(tags), restarts, hparams, max(unread, 0))
+    return Scalars(dict(tags), restarts, hparams, max(unread, 0), undated)

@@ -145,6 +145,9 @@ class Logs:
             if scalars.unread:
                 reason = f"its last {scalars.unread:,} bytes are half written or damaged"
                 self.problems.append(Problem(file.path, f"{reason}; the rest was read"))
+            if scalars.undated is not None:
+                reason = f"the time {scalars.undated!r} is not a date, and was left out"
+                self.problems.append(Problem(file.path, reason))
             firsts = [points[0].at for points in scalars.points.values()]
             read.append((min(firsts, default=math.inf), file, scalars))
         read.sort(key=lambda entry: entry[0])
