@@ -73,6 +73,29 @@ def test_devices_dtypes_and_enums_become_names_that_filters_take():
         storage.save_latest(-1, {"config": Config()})  # it would load as another type
 
 
+def decay(start, seed):
+    def schedule(left, power=2):
+        return start * left**power + seed
+
+    return schedule
+
+
+def test_schedules_that_differ_are_stored_apart_and_their_seeds_are_not(python):
+    code = """
+from tracking import runs
+for lr in (0.1, 0.2):
+    for f in (lambda x: x * lr, lambda x: lr, lambda x, a=lr: a, lambda x: x / lr):
+        runs.new_run(params={"f": f})
+for f in (lambda x: 0.5, lambda x: 0.25, lambda: lambda: abs, lambda: lambda: max):
+    runs.new_run(params={"f": f})
+"""
+    python("-c", code), python("-c", f"\n\n{code}", fresh=True)
+    counts = runs.pandas()["f"].value_counts()
+    assert counts.tolist() == [2] * 12
+    assert counts.index.str.fullmatch(r"<lambda \w{8}> with 0\.25").sum() == 1
+    assert stored({"f": decay(0.1, 1)}) == stored({"f": decay(0.1, 2)})
+
+
 @pytest.mark.slow
 def test_classes_and_functions_become_names_that_filters_take():
     import torch
@@ -85,9 +108,10 @@ def test_classes_and_functions_become_names_that_filters_take():
         (Config, "Config"),
         (torch.relu, "relu"),
         (torch.nn.functional.gelu, "gelu"),
+        (torch.nn.functional.max_pool2d, "max_pool2d"),  # which is nested, and renamed
         (np.tanh, "tanh"),
         (np.ndarray.sum, "sum"),
-        (lambda step: 1, "<lambda>"),
+        (decay(np.float32(0.5), 7), "schedule with power=2, start=0.5"),
         (adam, "Adam(act=ELU, betas=[0.9, 0.99], lr=0.1, n=3)"),
         (functools.partial(max, "a", object(), {"b": None}), "max('a', object, {'b': None})"),
     ]
