@@ -80,6 +80,23 @@ def decay(start, seed):
     return schedule
 
 
+def test_a_function_is_described_by_what_it_holds_but_text():
+    inner, drops, key = functools.cache(decay(0.1, 0)), [30, 60], "hunter2xyz"
+    args, config = argparse.Namespace(lr=0.5, seed=1, unread=2), {"floor": 3, "unread": 4}
+    plain = decay(0.2, 0)
+
+    def warm(x):
+        return warm(plain(x)) if key else [drops, args.lr, args.seed, config["floor"]]
+
+    text = stored({"f": warm, "g": inner})
+    assert text["g"] == "schedule with power=2, start=0.1"
+    assert text["f"].startswith(
+        "warm with args.lr=0.5, config.floor=3, drops=[30, 60], "
+        "plain=(schedule with power=2, start=0.2)"
+    )
+    assert key not in text["f"] and "unread" not in text["f"]
+
+
 def test_schedules_that_differ_are_stored_apart_and_their_seeds_are_not(python):
     code = """
 from tracking import runs
@@ -88,10 +105,12 @@ for lr in (0.1, 0.2):
         runs.new_run(params={"f": f})
 for f in (lambda x: 0.5, lambda x: 0.25, lambda: lambda: abs, lambda: lambda: max):
     runs.new_run(params={"f": f})
+for f in (lambda x: x in {"a", "b", "c"}, lambda x: x in {"a", "b", "d"}):
+    runs.new_run(params={"f": f})
 """
     python("-c", code), python("-c", f"\n\n{code}", fresh=True)
     counts = runs.pandas()["f"].value_counts()
-    assert counts.tolist() == [2] * 12
+    assert counts.tolist() == [2] * 14
     assert counts.index.str.fullmatch(r"<lambda \w{8}> with 0\.25").sum() == 1
     assert stored({"f": decay(0.1, 1)}) == stored({"f": decay(0.1, 2)})
 

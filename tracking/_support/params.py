@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import enum
 import functools
-import inspect
 import itertools
-import numbers
 import sys
 import types
-import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from .._errors import TrackingError
+from .functions import describe_function
 
 # A larger dict is data, such as a vocabulary, and would swamp a table.
 MAX_COLUMNS = 1000
@@ -37,38 +34,6 @@ def _describe_argument(value: Any) -> str:
     if isinstance(simple, str) and not isinstance(value, str):
         return simple
     return repr(simple) if isinstance(simple, str | int | float | None) else type(value).__name__
-
-
-def _digest_code(code: types.CodeType) -> str:
-    """Returns text that changes with what code does, but not with where it is written."""
-    constants = [
-        _digest_code(c) if isinstance(c, types.CodeType) else _describe_argument(c)
-        for c in code.co_consts
-    ]
-    return f"{zlib.crc32(repr((code.co_code, code.co_names, constants)).encode()):08x}"
-
-
-def _describe_function(function: types.FunctionType) -> str:
-    """Returns a function's name, and the numbers that it holds if it is a lambda or a nested one.
-
-    Schedules that differ share such a name, so by that alone their runs would pass for seeds.
-    """
-    name, code, given = function.__name__, function.__code__, []
-    is_nested = "<locals>" in code.co_qualname
-    if name != code.co_name or not (is_nested or name == "<lambda>"):  # renamed, or unique
-        return name
-    if name == "<lambda>":
-        name = f"<lambda {_digest_code(code)}>"
-        given = [repr(c) for c in code.co_consts if isinstance(c, int | float)]
-    held = {key: function.__globals__.get(key) for key in code.co_names}
-    for key, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-        with contextlib.suppress(ValueError):  # a variable that is not yet set
-            held[key] = cell.cell_contents
-    held |= {key: p.default for key, p in inspect.signature(function).parameters.items()}
-    for key, value in sorted(held.items()):
-        if isinstance(value, numbers.Real) and key.rpartition("_")[2].lower() != "seed":
-            given.append(f"{key}={_describe_argument(value)}")
-    return f"{name} with {', '.join(given)}" if given else name
 
 
 def simplify_value(value: Any) -> Any:
@@ -99,10 +64,8 @@ def simplify_value(value: Any) -> Any:
         given = [f"{name}={_describe_argument(v)}" for name, v in sorted(value.keywords.items())]
         arguments = ", ".join([*map(_describe_argument, value.args), *given])
         return f"{_describe_argument(value.func)}({arguments})"
-    if isinstance(value, types.FunctionType):
-        return _describe_function(value)
-    if callable(value) and isinstance(name := getattr(value, "__name__", None), str):
-        return name
+    if callable(value) and isinstance(getattr(value, "__name__", None), str):
+        return describe_function(value)
     if dataclasses.is_dataclass(value):
         names = (field.name for field in dataclasses.fields(value))
         return {name: getattr(value, name) for name in names if hasattr(value, name)}
