@@ -162,21 +162,26 @@ for epochs in ([0, 1, 2], [3, 4]):
     assert any("'noon' in '_timestamp'" in problem.reason for problem in report.problems)
 
 
-def test_a_moved_script_logs_at_the_steps_that_its_history_was_imported_at(python, tmp_path):
-    loop = """
-for i in range({}):
-    wandb.log({{"loss": i, "global_step": 1000 * i}})
+def test_a_count_of_calls_does_not_continue_steps_of_another_kind(python, tmp_path):
+    code = """
+import wandb
+
+for name in ("global_step", "frames"):
+    with wandb.init(name=name, project="p"):
+        for i in range(2):
+            wandb.log({"loss": i, name: 1000 * i})
 """
-    run_script(python, tmp_path / "old", "import wandb\nwandb.init()" + loop.format(3))
-    (old,) = migrate(tmp_path / "old").changed
-    with runs.start() as new:
-        exec(loop.format(5), {"wandb": new})
-        new.log({"late": 1, "global_step": 0.5}), new.log({"given": 1, "global_step": 9}, step=2)
-    with stats.to_run(old):
-        exec(loop.format("3, 5"), {"wandb": stats})
-    expected = [(1000 * i, i) for i in range(5)]
-    assert read_curves(old)["loss"] == read_curves(new)["loss"] == expected
-    assert read_curves(new)["late"] == [(4001, 1)] and read_curves(new)["given"] == [(2, 1)]
+    run_script(python, tmp_path / "old", code)
+    migrate(tmp_path / "old")
+    with stats.to_run("p/frames"):
+        stats.log({"loss": 2, "frames": 2000})
+    for options in ({}, {"resume_step": 1000}):
+        with stats.to_run("p/global_step", **options):
+            with pytest.raises(TrackingError, match=r"from 'global_step'.*step="):
+                stats.log({"loss": 2, "global_step": 2000})
+            stats.log({"loss": 2}, step=2000)
+    assert read_curves("p/frames")["loss"] == [(0, 0), (1, 1), (2, 2)]
+    assert read_curves("p/global_step")["loss"] == [(0, 0), (1000, 1), (2000, 2)]
 
 
 def test_a_resumed_run_is_one_run(written):

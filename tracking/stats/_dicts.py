@@ -8,7 +8,7 @@ import os
 import re
 import sys
 from collections.abc import Mapping
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from numbers import Integral, Number
 from time import time_ns
 from typing import Any, SupportsIndex
@@ -45,10 +45,10 @@ def log(
     Args:
         values: The values, by name.
         step: The training step, a whole number. Values of one name at one step show as their mean.
-            None takes the dict's `global_step`, if that is a whole number. Otherwise it takes the
-            current step, which starts at 0, or after a resumed run's last, and rises to any step
-            that is given. If one of the names is already there, it takes the next. The ranks of a
-            `torchrun` may count differently, so rank N > 0 then logs under `rankN/`.
+            None takes the current step, which starts at 0, or after a resumed run's last, and rises
+            to any step that is given. If one of the names is already there, it takes the next. The
+            ranks of a `torchrun` may count differently, so rank N > 0 then logs under `rankN/`.
+            A run that was imported by a key such as `global_step` needs a step.
         commit: Whether the current step goes up by one after this call. None means that it does
             unless `step` is given, as in W&B.
 
@@ -73,9 +73,6 @@ def write_values(writer: Writer, values: Mapping[Any, Any], step: Any, commit: b
         raise TrackingError(
             f"stats.log takes a dict, not a {type(values).__name__}; call stats.log({{name: x}})."
         )
-    if step is None and "global_step" in values:  # so that new runs line up with imported ones
-        with suppress(TrackingError):
-            step = codec.check_step(values["global_step"])
     flat: dict[str, Any] = {}
     faults: Faults = []
     _flatten_values(values, writer.own_prefix if step is None else "", flat, faults, ())
@@ -122,6 +119,11 @@ def _read_plainly(name: str, value: Any) -> float | None:
 
 def _take_step(writer: Writer, step: Any, flat: dict[str, Any], commit: bool) -> int:
     """Returns a call's step, and counts it."""
+    if step is None and writer.step_metric:
+        raise TrackingError(
+            f"This run's steps were imported from {writer.step_metric!r:.60}, and a count of calls "
+            "would not follow on from them; give that value as `step=`."
+        )
     if step is None and writer.first_step is None:
         writer.first_step = _find_last_step(writer) + 1
     number = None if step is None else codec.check_step(step)

@@ -269,6 +269,8 @@ def _read_history(starts: list[_Start], offsets: dict[str, int]) -> History:
         history.remarks.append(
             f"by '_step', as logged before its step_metric: {min(reader.early)!r:.60}{more}"
         )
+    if given := sorted(reader.step_keys - {"_step"}):
+        history.about["step_metric"] = ", ".join(given)
     if reader.step_keys:
         used = " and ".join(f"{key!r:.40}" for key in sorted(reader.step_keys)[:3])
         history.remarks.append(f"steps from {used}")
