@@ -40,4 +40,5 @@ from .stats._basis import read_basis as read_basis
 from .stats._basis import write_basis as write_basis
 from .stats._ratings import claim_rating_channel as claim_rating_channel
 from .stats._ratings import list_rating_channels as list_rating_channels
+from .stats._reading import find_last_point as find_last_point
 from .stats._reading import follow_points as follow_points

@@ -141,8 +141,6 @@ def _format_last_value(curve: Any, kind: str) -> Any:
 
 def summarize_channels(run: str) -> pd.DataFrame:
     """Returns a row for each channel but the silent ones: its kind, size, last step and value."""
-    from ..stats._points import find_last_point
-
     rows = []
     for name, kind in stats.channels(run).items():
         if kind == "silent":
@@ -154,7 +152,7 @@ def summarize_channels(run: str) -> pd.DataFrame:
             continue
         step, last = None, None
         if kind in MEANS and len((points := stats.points(run, name, by="step"))["step"]):
-            end = find_last_point(points) + 1
+            end = _reading.find_last_point(points["time"]) + 1
             step = pd.array(points["step"][end - 1 : end], "Int64")[0]
             last = _format_last_value(pd.Series(points["value"][:end]), kind)
         elif len(records) and kind != "line":

@@ -80,11 +80,6 @@ def _make_points(
     return found
 
 
-def find_last_point(points: Columns) -> int:
-    """Returns the place of the point that was logged last. A `line`'s is its end."""
-    return len(points["time"]) - 1 - int(np.argmax(points["time"][::-1]))
-
-
 def read_points(channel: Channel, field: str | None, by: str) -> Columns:
     _frames.check_axis(by)
     if channel.kind == "line":

@@ -169,6 +169,11 @@ def follow_points(run: str, name: str) -> Follower:
     return _points.Follower(find_channel_folder(catalog.find_folder(run), name))
 
 
+def find_last_point(times: np.ndarray) -> int:
+    """Returns the place of the point that was logged last. A `line`'s is its end."""
+    return len(times) - 1 - int(times[::-1].argmax())
+
+
 def read_last_value(run: str, name: str) -> float | None:
     """Returns a channel's last value as one number, or None if it has no records or no such number.
 
@@ -182,9 +187,8 @@ def read_last_value(run: str, name: str) -> float | None:
     whole = datetime.timedelta(days=365 * 200) if channel.kind in _channel.NEED_BINS else None
     if channel.kind in _channel.MEANS:
         points = _points.read_points(channel, None, "step")
-        return (
-            float(points["value"][_points.find_last_point(points)]) if len(points["time"]) else None
-        )
+        times, values = points["time"], points["value"]
+        return float(values[find_last_point(times)]) if len(times) else None
     _, values = _frames.read_column(channel, None, whole, "time")
     return float(values[-1]) if len(values) else None
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tracking._shared import follow_points
+from tracking._shared import find_last_point, follow_points
 
 from ..data import traces, x_axes
 from ..data.channel_data import ComputeScale, Points
@@ -78,7 +78,7 @@ def _finish_curve(buckets: Points, scale: ComputeScale) -> Points:
 def find_last_value(*parts: Points) -> float | None:
     """Returns the value of a curve's point that was logged last, or None if it has none."""
     times, values = (np.concatenate([part[key] for part in parts]) for key in ("time", "value"))
-    return float(values[-1 - np.argmax(times[::-1])]) if len(times) else None
+    return float(values[find_last_point(times)]) if len(times) else None
 
 
 def thin_curve(points: Points, most: int, scale: ComputeScale) -> Points:
