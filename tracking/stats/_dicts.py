@@ -8,14 +8,14 @@ import os
 import re
 import sys
 from collections.abc import Mapping
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from numbers import Integral, Number
 from time import time_ns
 from typing import Any, SupportsIndex
 
-from .._errors import TrackingError
+from .._errors import DamagedError, TrackingError
 from .._store import codec
-from .._store.runs import liveness
+from .._store.runs import catalog, liveness
 from .._support import disk
 from .._support.params import is_instance
 from . import _channel, _counting, _values, _writing
@@ -117,13 +117,22 @@ def _read_plainly(name: str, value: Any) -> float | None:
     return _values.check_number(name, value) if _is_number(value) else None
 
 
+def _check_countable(writer: Writer) -> None:
+    """Raises if the run was imported with steps that came from one of its metrics."""
+    with suppress(DamagedError, OSError):  # damaged info must not stop a run from logging
+        info = catalog.read(writer.folder) if writer.folder else {}
+        if "_imported" in info and (key := info.get("step_metric")):
+            raise TrackingError(
+                f"This run's steps were imported from {key!r:.60}, and a count of calls would not "
+                "follow on from them; give that value as `step=`."
+            )
+    writer.may_count = True
+
+
 def _take_step(writer: Writer, step: Any, flat: dict[str, Any], commit: bool) -> int:
     """Returns a call's step, and counts it."""
-    if step is None and writer.step_metric:
-        raise TrackingError(
-            f"This run's steps were imported from {writer.step_metric!r:.60}, and a count of calls "
-            "would not follow on from them; give that value as `step=`."
-        )
+    if step is None and not writer.may_count:
+        _check_countable(writer)
     if step is None and writer.first_step is None:
         writer.first_step = _find_last_step(writer) + 1
     number = None if step is None else codec.check_step(step)

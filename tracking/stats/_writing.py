@@ -8,13 +8,13 @@ import struct
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 from time import time_ns
 from typing import Any
 
-from .._errors import DamagedError, TrackingError
+from .._errors import TrackingError
 from .._store import layout
 from .._store.edits import journal
 from .._store.runs import catalog, liveness
@@ -45,14 +45,6 @@ class Stream(disk.Appender):
         self.pack, self.size = record.pack, record.size
 
 
-def _read_step_metric(folder: Path) -> str | None:
-    """Returns the key that an imported run took its steps from, if they were not counted."""
-    with suppress(DamagedError):  # damaged info must not stop a run from logging
-        if "_imported" in (info := catalog.read(folder)):
-            return info.get("step_metric")
-    return None
-
-
 class Writer:
     """The files that a block or a started run appends to. With no folder, records are discarded."""
 
@@ -72,7 +64,7 @@ class Writer:
         self.own_prefix = f"rank{rank}/" if (rank := liveness.find_rank()) else ""
         self.texts: dict[str, str | None] = {}
         self.n_files = 0
-        self.step_metric = _read_step_metric(folder) if folder else None
+        self.may_count = False  # whether `log` has found that the run's steps can be counted
         self.in_main_thread = threading.current_thread() is threading.main_thread()
         self._latest = 0
         self.start_afresh()
