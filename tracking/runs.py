@@ -204,11 +204,7 @@ def start(
         _create_run(plan.name, redaction.dumps(own, "info", own))
     launches.leave_marks(folder, own, rank)
     if plan.identity and rank is not None:
-        with disk.hold_lock(folder, "info"):
-            if launches.is_leader(folder, rank):
-                theirs, stamps = catalog.read_with_stamps(folder)
-                merged = theirs | own | {"params": theirs["params"] | own["params"]}
-                catalog.write(folder, merged, stamps)
+        launches.store_leaders_info(folder, own, rank)
     return open_runs.open_run(folder, plan.attempt, params, rank)
 
 

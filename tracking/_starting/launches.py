@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 
 from .._errors import TrackingError
 from .._store import codec
-from .._store.runs import liveness, run_ids
+from .._store.runs import catalog, liveness, run_ids
 from .._support import disk
 
 
@@ -101,6 +101,15 @@ def is_leader(folder: Path, rank: int | None) -> bool:
     """Tells whether no lower rank has opened a run so far."""
     ranks = (mark.stem.rpartition("-")[2] for mark in folder.glob(".start-*.lock"))
     return not (rank and any(other.isdecimal() and int(other) < rank for other in ranks))
+
+
+def store_leaders_info(folder: Path, info: dict[str, Any], rank: int) -> None:
+    """Puts a rank's info over that of higher ranks, one of which may have made the run."""
+    with disk.hold_lock(folder, "info"):
+        if is_leader(folder, rank):
+            theirs, stamps = catalog.read_with_stamps(folder)
+            merged = theirs | info | {"params": theirs["params"] | info["params"]}
+            catalog.write(folder, merged, stamps)
 
 
 def _claim_earlier_run(home: Path, info: dict[str, Any], rank: int | None) -> Path | None:
