@@ -164,13 +164,9 @@ class Overview:
             batch.add_curve(label, self.places[run], points, axes=held_axes, is_exact=True)
             conditions = rows[CONDITIONS].iloc[held[0]] if CONDITIONS in rows else variants.OWN
             members.append([self.places[run], encode_cell(points["rated.value"][-1]), conditions])
+        short = rows.attrs["channel"] if unit.is_score else unit.title  # a run may log a `score`
         return {
-            # A run may log a `score` of its own.
-            "name": label
-            if not is_first
-            else rows.attrs["channel"]
-            if unit.is_score
-            else unit.title,
+            "name": short if is_first else label,
             "label": label,
             "x": x,
             "logs": [column for column, axis in axes.items() if axis.log],

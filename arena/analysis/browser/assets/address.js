@@ -1,6 +1,7 @@
 // What the user has chosen, and its place in the page's address. Null leaves a choice to the page.
 
-const TABS = ["runs", "leaderboard", "crosstable", "games", "details"];
+const LEAGUE_TABS = ["leaderboard", "crosstable", "games"];
+const TABS = ["runs", ...LEAGUE_TABS, "details"];
 const TEXTS = ["tab", "filter", "channel", "x", "color", "style", "panel", "band", "sort", "run"];
 const FLAGS = ["logX", "logY", "descending", "ticked", "allRows", "allPanels"];
 const REWRITE_MS = 250; // browsers limit how often an address may change

@@ -4,7 +4,7 @@ const listSliders = () => [...byId("games").querySelectorAll("input[type=range]"
 
 // Shows the leagues that any listed run is in, with each game at the move that the address gives.
 function showLeagues() {
-  const isLeagueTab = !["runs", "details"].includes(view.tab);
+  const isLeagueTab = LEAGUE_TABS.includes(view.tab);
   const listed = new Set(view.listed.map((run) => String(run.place)));
   const leagues = isLeagueTab ? [...byId(view.tab).children] : [];
   for (const league of leagues) league.hidden = !league.dataset.runs.split(" ").some((place) => listed.has(place));

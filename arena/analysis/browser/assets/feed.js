@@ -13,7 +13,7 @@ function sendRequest() {
   const request = {
     curves: view.panels.flatMap(listCurves),
     details: view.tab === "details" ? view.run?.name : null,
-    leagues: !["runs", "details"].includes(view.tab),
+    leagues: LEAGUE_TABS.includes(view.tab),
   };
   if (feed.request === (feed.request = JSON.stringify(request))) return;
   feed.socket.send(JSON.stringify({ ...request, number: ++feed.asked }));
