@@ -97,6 +97,33 @@ def test_a_function_is_described_by_what_it_holds_but_text():
     assert key not in text["f"] and "unread" not in text["f"]
 
 
+def test_held_text_arrays_dicts_and_objects_tell_functions_apart():
+    class Schedule:
+        def __init__(self, start):
+            self.start = start
+
+        def value(self):
+            return self.start
+
+    def hold(x):
+        return lambda: x
+
+    def log_in(password):
+        return lambda: password
+
+    def describe_all():
+        held = ["cosine", "linear", np.array([1, 2]), np.array([1, 3]), {30: 0.1}, {40: 0.1}]
+        methods = [Schedule(1).value, Schedule(2).value]
+        functions = [*map(hold, held), *methods, *(np.vectorize(hold(x)) for x in (7, 8))]
+        return stored({"f": functions})["f"]
+
+    texts = describe_all()
+    assert len(set(texts)) == 10 and texts == describe_all() and "cosine" not in texts[0]
+    assert texts[6] == "value with self.start=1"
+    with pytest.warns(UserWarning, match="secret"):
+        assert stored({"f": log_in("hunter2xyz")})["f"].endswith("password=[redacted]")
+
+
 def test_schedules_that_differ_are_stored_apart_and_their_seeds_are_not(python):
     code = """
 from tracking import runs
